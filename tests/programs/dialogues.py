@@ -5,6 +5,7 @@ import fcntl
 import socket
 import ssl
 import struct
+import subprocess
 import sys
 import threading
 import time
@@ -49,7 +50,7 @@ def tls(pem):
 
 
 def dns():
-    """Looks a name up through the C library, and then on a socket that is not connected.
+    """Looks a name up through the C library, on a socket that is not connected, and over TCP.
 
     The server answers the query for an IPv6 address first, with an error. This needs a network
     namespace of its own.
@@ -59,14 +60,23 @@ def dns():
     fcntl.ioctl(server, set_flags, struct.pack("16sH22x", b"lo", up))
     server.bind(("127.0.0.1", 53))
 
+    listener = socket.create_server(("127.0.0.1", 53))
+
+    def replies(first, second):
+        yield second[:2] + b"\x81\x83" + second[4:]
+        time.sleep(SLOW)
+        address = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x7f\0\0\1"
+        yield first[:2] + b"\x81\x80\0\1\0\1\0\0\0\0" + first[12:] + address
+
     def serve():
         for _ in range(2):
             (first, peer), (second, _) = server.recvfrom(512), server.recvfrom(512)
-            server.sendto(second[:2] + b"\x81\x83" + second[4:], peer)
-            time.sleep(SLOW)
-            address = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x7f\0\0\1"
-            counts = b"\x81\x80\0\1\0\1\0\0\0\0"
-            server.sendto(first[:2] + counts + first[12:] + address, peer)
+            for reply in replies(first, second):
+                server.sendto(reply, peer)
+        stream, _ = listener.accept()
+        queries = [stream.recv(int.from_bytes(stream.recv(2), "big")) for _ in range(2)]
+        for reply in replies(*queries):
+            stream.send(len(reply).to_bytes(2, "big") + reply)
 
     thread = threading.Thread(target=serve)
     thread.start()
@@ -80,6 +90,8 @@ def dns():
         client.sendto(query, server.getsockname())
     for _ in range(2):
         client.recvfrom(512)
+    use_tcp = {"RES_OPTIONS": "use-vc"}
+    subprocess.run(["/usr/bin/getent", "ahosts", "big.test."], env=use_tcp, check=True)
     thread.join()
 
 

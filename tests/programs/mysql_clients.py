@@ -17,6 +17,9 @@ PORT, FOLDER = int(sys.argv[2]), Path(sys.argv[3])
 LOGIN = ("127.0.0.1", "ann", "hush-password", "shop")
 # More than one packet can hold.
 HUGE = 17_000_000
+# Constants of MariaDB's C library.
+CURSOR_TYPE, PREBIND_PARAMS, ARRAY_SIZE, PROGRESS_CALLBACK = 1, 200, 201, 5999
+TYPE_LONG, TYPE_BLOB = 3, 252
 
 
 def expect(name: str, code: int = 0) -> None:
@@ -56,7 +59,7 @@ def text() -> None:
     ask(link, create, create)
     for _ in range(2):
         insert = "insert into t values (%s, %s)"
-        ask(link, "insert into t values (?, ?)", insert, 0, "it's \\ \"hush\"")
+        ask(link, "insert into t values (?, ?)", insert, 0, 'it\'s \\ "hush"')
     ask(link, "select ?, ? from `t`", 'select "hush", 0x68757368 # hush\n from `t`')
     ask(link, "select id from t where note = ?", "select id from t where note = hush")
     ask(link, "set @key = ?", "set @key = 'hush'")
@@ -123,29 +126,36 @@ class Library:
 
 def prepared() -> None:
     """Uses prepared statements in each way that MariaDB's C library can."""
-    cursor_type, array_size, prebind_params, long, blob = 1, 201, 200, 3, 252
     db = Library()
     c = db.c
     db.query("create temporary table t (id int primary key, note text)")
-    insert = db.prepare("insert into t values (?, ?)", "insert into t values (?, 'hush')")
+    insert = db.prepare(
+        "insert into t values (?, ?)", "insert into t values (?, 'hush')"
+    )
     ids = (c_int * 3)(1, 2, 3)
-    number = Bind(buffer=ctypes.addressof(ids), kind=long)
-    c.mysql_stmt_attr_set(insert, array_size, byref(c_uint(len(ids))))
+    number = Bind(buffer=ctypes.addressof(ids), kind=TYPE_LONG)
+    c.mysql_stmt_attr_set(insert, ARRAY_SIZE, byref(c_uint(len(ids))))
     c.mysql_stmt_bind_param(insert, byref(number))
     for _ in range(2):
         db.execute("insert into t values (?, ?)", insert)
     c.mysql_stmt_close(insert)
 
+    reports: list[object] = []
+    on_progress = ctypes.CFUNCTYPE(None, c_void_p)(reports.append)
+    c.mysql_options(db.link, PROGRESS_CALLBACK, on_progress)
+    db.query("alter table t add column more int")
+    assert reports
+
     name = "select id, note from t where note != ?"
     select = db.prepare(name, name)
-    c.mysql_stmt_bind_param(select, byref(Bind(kind=blob)))
+    c.mysql_stmt_bind_param(select, byref(Bind(kind=TYPE_BLOB)))
     for _ in range(2):
         c.mysql_stmt_send_long_data(select, 0, b"hush hush", c_ulong(9))
         db.execute(name, select)
 
     name = "select id from t"
     scroll = db.prepare(name, name)
-    c.mysql_stmt_attr_set(scroll, cursor_type, byref(c_ulong(1)))
+    c.mysql_stmt_attr_set(scroll, CURSOR_TYPE, byref(c_ulong(1)))
     db.execute(name, scroll)
     # One fetch for each row, and one that finds no more.
     for _ in range(len(ids) + 1):
@@ -153,7 +163,7 @@ def prepared() -> None:
 
     db.prepare("select id from t where note = ?", "select id from t where note = hush")
     direct = c_void_p(c.mysql_stmt_init(db.link))
-    c.mysql_stmt_attr_set(direct, prebind_params, byref(c_uint(1)))
+    c.mysql_stmt_attr_set(direct, PREBIND_PARAMS, byref(c_uint(1)))
     c.mysql_stmt_bind_param(direct, byref(number))
     assert c.mariadb_stmt_execute_direct(direct, b"select ?", c_ulong(8)) == 0
     db.drain(direct)

@@ -135,6 +135,17 @@ mod host {
         // The first turn of an unknown protocol may have begun before the trace.
         let unknown = server.of("request").len() - expected.len();
         assert_eq!(unknown as i64 + server.lost("request"), 3);
+
+        let live = database.attach();
+        let line = format!(
+            "{} --compress -e \"do 1; select repeat('hush', 9000)\"",
+            database.mariadb()
+        );
+        let client = trace("--requests", &["sh", "-c", &line]);
+        for end in [client, live.terminate()].map(Trace::complete) {
+            let protocols = end.of("request").into_iter().map(|it| &it["protocol"]);
+            assert_eq!(Vec::from_iter(protocols), ["unknown"; 2]);
+        }
     }
 
     #[test]

@@ -130,9 +130,12 @@ mod host {
                         json!(["dns", format!("A {domain}"), null]),
                     ]
                 };
+                // The requests of one TCP connection are printed in the order of their queries.
+                let mut over_tcp = lookup("big.test");
+                over_tcp.reverse();
                 assert_eq!(
                     fields(&trace, role, &["protocol", "name", "error_code"]),
-                    [lookup("{id}.shop.test"), lookup("cart")].concat()
+                    [lookup("{id}.shop.test"), lookup("cart"), over_tcp].concat()
                 );
             }
             for query in fields(&trace, "client", &["socket", "error_code", "dur_ns"]) {
