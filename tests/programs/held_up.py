@@ -22,7 +22,7 @@ async def pause() -> None:
 
 async def spin() -> None:
     while True:
-        time.sleep(0.005)
+        time.sleep(0.005)  # noqa: ASYNC251
         await asyncio.sleep(0)
 
 
