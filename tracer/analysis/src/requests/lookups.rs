@@ -190,8 +190,10 @@ pub fn datagrams(call: &Call<'_>, socket: &OpenFile<'_>) -> Vec<Datagram> {
         let is_unseen = is_cut && bytes.len() < dns::HEADER && is_dns_port(peer);
         // A multicast query, as in mDNS, has any number of replies.
         if (message.is_some() || is_unseen) && !peer.is_some_and(|it| it.ip().is_multicast()) {
-            let is_query = message.is_some_and(|it| !it.is_reply);
-            let label = is_query.then(|| dns::label(&bytes)).unwrap_or_default();
+            let label = match message.is_some_and(|it| !it.is_reply) {
+                true => dns::label(&bytes),
+                false => RequestLabel::default(),
+            };
             found.push(Datagram {
                 message,
                 label,
