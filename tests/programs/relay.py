@@ -9,7 +9,6 @@
 import asyncio
 import http.client
 import http.server
-import os
 import random
 import subprocess
 import sys
@@ -25,7 +24,7 @@ class Upstream(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        fixed = {"/small": 0.003, "/poll": 0}.get(self.path)
+        fixed = {"/small": 0.003, "/poll": 0, "/slow": 1}.get(self.path)
         is_queued = self.path.startswith("/queued")
         time.sleep(0.05 if is_queued else random.random() / 100 if fixed is None else fixed)
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
@@ -90,7 +89,7 @@ def drive(command, paths):
     upstream = listen(http.server.ThreadingHTTPServer)
     with subprocess.Popen([*command, str(upstream)], stdout=subprocess.PIPE) as server:
         port = int(server.stdout.readline())
-        print(f"relay={server.pid} upstream={os.getpid()} queries={QUERIES}", flush=True)
+        print(f"queries={QUERIES}\nrelay={server.pid}", flush=True)
         sys.stdin.readline()
         with ThreadPoolExecutor(3) as clients:
             list(clients.map(lambda path: get(port, path), paths))

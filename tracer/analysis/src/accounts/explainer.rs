@@ -253,7 +253,8 @@ impl WaitExplainer {
             reason.object = WaitObject::Suspect(suspect);
         }
         let began = start_of(event, syscall);
-        if (threads.get(task.tid)).is_some_and(|it| it.row_waits.is_seen_within(began, event.ended)) {
+        if (threads.get(task.tid)).is_some_and(|it| it.row_waits.is_seen_within(began, event.ended))
+        {
             reason.object = WaitObject::Suspect(Suspect::RowLock);
         }
         let is_interrupted = reason.suspect().is_some_and(Suspect::interrupts);

@@ -97,7 +97,7 @@ pub fn partial_account(
         let seen = Vec::from_iter(suspensions.extract_if(.., is_meanwhile));
         for cause in sent.wait.iter().chain(sent.unread.as_ref().map(|it| &it.0)) {
             let mut cause = shortened(cause, time.min(left));
-            if let ([only], []) = (&seen[..], &cause.sites[..]) {
+            if let ([only], [], false) = (&seen[..], &cause.sites[..], found.work.has_worker) {
                 cause.sites.push((only.site.clone(), cause.time));
             }
             (time, left) = (time - cause.time, left - cause.time);

@@ -25,7 +25,7 @@ use rtrace_model::{
 
 pub struct Finisher {
     settings: RequestSettings,
-    /// A served request that takes this long gets an account, since a chain may lead to it.
+    /// A request that takes this long gets an account, since a chain may lead to it.
     least_accounted: Nanos,
     joins: Joins,
     /// The roots of the served requests that the current event has ended.
@@ -82,12 +82,7 @@ impl Finisher {
             state.handle.role == RequestRole::Server,
         );
         runners.note_reply(&state.handle, Runner::Thread(tid), at.ended);
-        let least = if is_served {
-            self.least_accounted
-        } else {
-            self.settings.shortest
-        };
-        let has_account = tid == state.task.tid && ended - state.arrived() >= least;
+        let has_account = tid == state.task.tid && ended - state.arrived() >= self.least_accounted;
         let mut reply = Reply {
             ended,
             tid,
@@ -95,7 +90,8 @@ impl Finisher {
                 .then(|| runners.account(&state.handle, ended - state.began))
                 .flatten(),
             is_overlapped: runners.is_overlapped(&state.handle),
-            parent: runners.certain_parent(&state.handle, state.task.tid),
+            parent: (state.followed.direct_parent())
+                .or_else(|| runners.certain_parent(&state.handle, state.task.tid)),
             sent: None,
             unread: Queued::default(),
         };
@@ -153,6 +149,15 @@ impl Finisher {
                 })
                 .flatten();
         }
+        // A worker that waits for the reply has a place in the code of its own.
+        if let Some((wait, account)) = wait.as_mut().zip(reply.account.as_ref()) {
+            let own = account
+                .items
+                .iter()
+                .find(|it| breakdown::is_wait_on(it, &state.socket));
+            wait.sites
+                .extend(own.and_then(|it| Some((it.site()?.clone(), wait.time))));
+        }
         if lacks_account {
             let both = wait.iter().chain(&unread);
             let mut items = Vec::from_iter(both.filter(|it| it.time.0 > wall.0 / MINOR).cloned());
@@ -209,9 +214,7 @@ impl Finisher {
             state.followed.root,
             mem::take(&mut state.followed),
         );
-        let found = runners
-            .follower
-            .end_served(followed, id, state.inode, state.began);
+        let found = runners.follower.end_served(followed, id, state.inode);
         let children = output.take_children(id);
         let Some((reply, outcome)) = end else {
             return;

@@ -166,6 +166,8 @@ impl OpenRequests {
             *time = open.began.min(*time);
         }
         self.runners.follower.sweep(&oldest);
+        self.output
+            .sweep(self.queues.values().flatten().map(|it| it.handle.id));
         let finisher = &self.finisher;
         self.output.turn(now).map(|it| finisher.complete(it))
     }
@@ -258,9 +260,6 @@ impl OpenRequests {
         let inode = OpenFile::parse(&socket).map_or(key, |it| it.stat.inode);
         self.last_id += 1;
         let handle = self.runners.begin(self.last_id, role, &socket, call)?;
-        if let Some(parent) = handle.parent {
-            self.output.expect_child(parent, key);
-        }
         self.count += 1;
         // Most connections have one request at a time.
         let queue = self
@@ -285,6 +284,9 @@ impl OpenRequests {
             }
             RequestRole::Client => (time.unwrap_or(call.began), None, follower.begin_sent(inode)),
         };
+        if let Some(parent) = followed.direct_parent().or(handle.parent) {
+            self.output.expect_child(parent, key);
+        }
         // What the thread did meanwhile is known best now.
         let notable = queued.filter(|it| it.time >= NOTABLE);
         let queue_cause = notable.and_then(|it| self.runners.queued(task, it).map(Box::new));

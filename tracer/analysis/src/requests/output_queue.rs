@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     joins::Loose,
@@ -75,6 +75,14 @@ impl OutputQueue {
     pub fn add_child(&mut self, parent: u64, sent: &Arc<Sent>) {
         if let Some(family) = self.families.get_mut(&parent) {
             family.sent.push(sent.clone());
+        }
+    }
+
+    /// Forgets the parents that are not `open`. A connection can be made for one that ends before it is used.
+    pub fn sweep(&mut self, open: impl Iterator<Item = u64>) {
+        if !self.families.is_empty() {
+            let open = FxHashSet::from_iter(open);
+            self.families.retain(|id, _| open.contains(id));
         }
     }
 

@@ -131,7 +131,8 @@ impl Workload {
 
     fn switch(&mut self, switch: JobSwitch) {
         self.end_sole(RequestRole::Client);
-        let is_alone = self.active[RequestRole::Server as usize].count <= 1;
+        let [served, sent] = self.active;
+        let is_alone = served.count <= 1 && sent.count == 0;
         let is_glance = is_alone && switch == JobSwitch::Poll { has_slept: false };
         match &mut self.sole[RequestRole::Server as usize] {
             Some(sole) if is_glance && sole.glances < MOST_GLANCES => sole.glances += 1,
@@ -378,11 +379,15 @@ impl RequestRunners {
             && self.owner(handle).and_then(sole).map(|it| it.id) == handle.parent
     }
 
-    /// The parent of a request that the thread `tid` sent. On an event loop, a timer may have sent it.
+    /// The parent of a request that the thread `tid` sent. On an event loop a timer may have sent it,
+    /// so there it counts only if the thread has waited for the reply without a poll.
     pub fn certain_parent(&mut self, handle: &RequestHandle, tid: Tid) -> Option<u64> {
+        let has_waited = self
+            .owner(handle)
+            .is_some_and(|it| it.detail.sole(handle).is_some());
         handle
             .parent
-            .filter(|_| !self.follower.is_loop(tid) || self.has_sole_parent(handle))
+            .filter(|_| has_waited || !self.follower.is_loop(tid))
     }
 }
 

@@ -122,9 +122,22 @@ impl Trace<'_> {
     /// The thread sleeps for all of `span` in the instance that [`Self::watch`] made, which then
     /// reports that `ready` can be read.
     pub fn poll(&mut self, task: &Task, span: Range<u64>, ready: i32, sender: &Task) {
+        self.poll_for(-1, task, span, ready, sender);
+    }
+
+    /// Like [`Self::poll`], with a timeout in milliseconds.
+    pub fn poll_for(
+        &mut self,
+        timeout: i32,
+        task: &Task,
+        span: Range<u64>,
+        ready: i32,
+        sender: &Task,
+    ) {
         let wait = call("epoll_wait").on(3, &file("epoll")).with("events", 1);
         let wait = wait
             .with("maxevents", 64)
+            .with("timeout", timeout as u64)
             .with("data", ready as u64)
             .returning(1);
         self.call(

@@ -192,9 +192,11 @@ pub fn chain(links: &[ChainLink]) -> String {
         let before = index
             .checked_sub(1)
             .and_then(|it| links[it].meanwhile.as_ref());
-        let is_row = before.is_some_and(|it| it.reason.suspect() == Some(Suspect::RowLock));
+        let lock = before.and_then(|it| it.reason.suspect());
         let relation = match link.relation {
-            Relation::Holder if is_row => "for a row lock held by",
+            Relation::Holder if lock == Some(Suspect::RowLock) => "for a row lock held by",
+            Relation::Holder if lock == Some(Suspect::InterpreterLock) => "for the GIL held by",
+            Relation::Holder if lock == Some(Suspect::Monitor) => "for a Java monitor held by",
             Relation::Holder => "for the holder",
             Relation::Owner => "for the owner",
             Relation::Peer | Relation::Child => "for",

@@ -143,7 +143,11 @@ impl<'a> Inspector<'a> {
                 (is_named && wait.woken.saturating_sub(wait.left) >= LONG_WAIT).then_some(())?;
                 let comm = header.task.comm;
                 if RowLocks::may_have(&comm) && wait.waker.comm == comm && wait.waker.pid != pid {
-                    let backend = FoundThread { pid, tid: tid.0, comm };
+                    let backend = FoundThread {
+                        pid,
+                        tid: tid.0,
+                        comm,
+                    };
                     self.thread.submit(InspectionJob::Contended(backend));
                 }
                 Some(InspectionJob::Waker(Tid(wait.waker.tid)))

@@ -112,7 +112,10 @@ impl Rounds {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.blocked.is_empty() && self.outsiders.is_empty() && self.clients.is_empty() && self.rows.is_idle()
+        self.blocked.is_empty()
+            && self.outsiders.is_empty()
+            && self.clients.is_empty()
+            && self.rows.is_idle()
     }
 
     fn send_finding(&self, thread: FoundThread, finding: Finding) {
@@ -244,7 +247,8 @@ impl Rounds {
     }
 
     fn sample_rows(&mut self) {
-        let send = |backend, finding| _ = self.findings.send((Some(clock::now()), backend, finding));
+        let send =
+            |backend, finding| _ = self.findings.send((Some(clock::now()), backend, finding));
         self.rows.sample(send);
     }
 

@@ -60,7 +60,8 @@ impl RowLockInspection {
     /// Has a traced backend sampled for a while, because another backend has ended a wait of its.
     pub fn note_contended(&mut self, backend: FoundThread) {
         if self.contended.len() < MOST_SAMPLED || self.contended.contains_key(&backend.pid) {
-            self.contended.insert(backend.pid, (backend, Instant::now()));
+            self.contended
+                .insert(backend.pid, (backend, Instant::now()));
         }
     }
 
@@ -81,7 +82,11 @@ impl RowLockInspection {
     }
 
     /// `last_holder` saves looking up the same holder again for the next waiter.
-    fn read(&mut self, pid: Pid, last_holder: &mut Option<((Pid, u32), FoundThread)>) -> Option<RowWait> {
+    fn read(
+        &mut self,
+        pid: Pid,
+        last_holder: &mut Option<((Pid, u32), FoundThread)>,
+    ) -> Option<RowWait> {
         let read_from_ns = clock::now().0;
         let awaited = self.locks.awaited_by(pid)?;
         let holder = awaited.holder.and_then(|(inner, since)| {

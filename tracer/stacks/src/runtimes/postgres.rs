@@ -123,7 +123,7 @@ impl RowLocks {
         let holder = holder.map(|it| (it.pid, self.held_since(pid, wait, &it)));
         (table.wait_of(own?) == Some(wait)).then_some(AwaitedRow {
             server: backend.server,
-since: wait.since(),
+            since: wait.since(),
             holder,
             is_first,
         })

@@ -50,10 +50,18 @@ impl RowWaits {
                 false => (began.max(Nanos(it.since_ns)), time),
             };
             let holder = Task::from(&it.process);
-            Tenure { holder, from, to, read_from }
+            Tenure {
+                holder,
+                from,
+                to,
+                read_from,
+            }
         });
         let earlier = self.longest.take().filter(|it| it.read_from >= began);
-        self.longest = earlier.into_iter().chain(tenure).max_by_key(|it| it.to - it.from);
+        self.longest = earlier
+            .into_iter()
+            .chain(tenure)
+            .max_by_key(|it| it.to - it.from);
         if let Some(current) = current {
             current.doing.reason.object = WaitObject::Suspect(Suspect::RowLock);
             current.purpose = WaitPurpose::CurrentWork;
@@ -71,7 +79,8 @@ impl RowWaits {
 
     /// Whether the thread's latest syscall, which has lasted from `began` to `ended`, waited for a row.
     pub fn is_seen_within(&self, began: Nanos, ended: Nanos) -> bool {
-        self.seen.is_some_and(|(from, to)| began <= from && to <= ended)
+        self.seen
+            .is_some_and(|(from, to)| began <= from && to <= ended)
     }
 
     /// The backend that held the row for most of that syscall, which was blocked from `from` to `to`.

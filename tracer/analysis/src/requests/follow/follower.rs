@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     charging::Charged,
-    signs::Sign,
+    signs::{Sign, deadline},
     tasks::{Reader, TaskJob, TaskKey, Tasks},
     threads::{FollowedThreads, FutexWait},
     trails::{Manner, PendingReads, Trail},
@@ -113,7 +113,7 @@ impl Follower {
         match (switch, sign) {
             (Some(JobSwitch::Poll { has_slept }), _) => {
                 (thread.is_loop, thread.poll_waker) = (true, None);
-                thread.pending.poll(has_slept);
+                thread.pending.poll(has_slept, deadline(event), now);
             }
             (_, Sign::Read(inode)) => thread.pending.read(inode, now),
             (_, Sign::Accept | Sign::SignalRead(_)) => thread.pending.turn(now),

@@ -1,7 +1,7 @@
 //! What a syscall shows about which request its thread is working for.
 
 use crate::sockets::FdOperation;
-use rtrace_model::{OpenFile, Syscall};
+use rtrace_model::{Event, Kind, Nanos, OpenFile, Syscall};
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Sign {
@@ -71,4 +71,20 @@ fn signal_key(file: &OpenFile<'_>, is_write: bool, len: i64) -> Option<u64> {
         Some((ends, _)) => (i32::from(ends.family) == libc::AF_UNIX).then_some(file.stat.inode),
         None => file.is_pipe().then_some(file.stat.inode),
     }
+}
+
+/// When a poll's timeout would have ended. `None` if it had none to wait out, or that is not known.
+pub fn deadline(event: &Event<'_>) -> Option<Nanos> {
+    let Kind::Syscall(syscall) = event.kind else {
+        return None;
+    };
+    let milliseconds = match syscall.call.name {
+        "epoll_wait" | "epoll_pwait" => syscall.registers[3] as i32,
+        "poll" => syscall.registers[2] as i32,
+        _ => return None,
+    };
+    let timeout = u64::try_from(milliseconds).map_or(u64::MAX, |it| it * 1_000_000);
+    // A poll that began before the trace has no known start.
+    (timeout != 0 && (syscall.took.is_some() || milliseconds < 0))
+        .then(|| event.began + Nanos(timeout))
 }

@@ -15,6 +15,8 @@ use rtrace_model::{Event, Nanos};
 #[derive(Default)]
 pub struct Followed {
     pub root: u64,
+    /// When a served request was read.
+    read: Nanos,
     /// The job that read the request, sent it, or wrote some of its reply.
     job: Option<TaskJob>,
     trail: Option<Box<Trail>>,
@@ -41,6 +43,13 @@ pub struct Found {
     pub is_shared: bool,
 }
 
+impl Followed {
+    /// For a sent request, the parent in whose first callback it was sent. That needs no confirmation.
+    pub fn direct_parent(&self) -> Option<u64> {
+        Some(self.trail.as_ref().filter(|it| it.is_direct)?.root)
+    }
+}
+
 impl Follower {
     /// A served request was read at `read`.
     pub fn begin_served(
@@ -53,6 +62,7 @@ impl Follower {
     ) -> Followed {
         let mut followed = Followed {
             root: id,
+            read,
             ..Followed::default()
         };
         let Some(Current { pid, tid, .. }) = self.current else {
@@ -138,7 +148,7 @@ impl Follower {
         followed.job = followed.job.or(job);
         let trail = self
             .pending()
-            .and_then(|it| it.reply(followed.root, is_whole, now));
+            .and_then(|it| it.reply((followed.root, followed.read), is_whole, now));
         let sent = |it: &Trail| it.work.sent.iter().count();
         if let Some(trail) =
             trail.filter(|it| followed.trail.as_deref().map(sent) <= Some(sent(it)))
@@ -147,11 +157,11 @@ impl Follower {
         }
     }
 
-    /// Ends a served request that was read at `read`.
-    pub fn end_served(&mut self, followed: Followed, id: u64, inode: u64, read: Nanos) -> Found {
+    /// Ends a served request.
+    pub fn end_served(&mut self, followed: Followed, id: u64, inode: u64) -> Found {
         let job = followed
             .job
-            .and_then(|it| self.tasks.end(it, id, inode, read));
+            .and_then(|it| self.tasks.end(it, id, inode, followed.read));
         let now = self.current.map_or(Nanos(u64::MAX), |it| it.now);
         let handler = followed
             .reader

@@ -19,7 +19,7 @@ const MOST_WAKES: usize = 4;
 const MOST_SIGNALS: usize = 16;
 const MOST_MAILBOXES: usize = 1 << 10;
 /// Futexes that are closer than this belong to one lock or condition variable.
-const NEAR: u64 = 128;
+const NEAR: u64 = 160;
 
 #[derive(Default)]
 pub struct FollowedThreads {
@@ -45,6 +45,9 @@ pub struct FollowedThread {
     wakes: VecDeque<Wake>,
     /// The futex through which the thread last gave its trail to another.
     lent_on: u64,
+    /// The futexes of its latest wake-up and its latest wait with a timeout. A wait near those is for
+    /// a lock such as the GIL, and not for new work.
+    lock_like: [u64; 2],
     /// The thread that has taken a trail from this one's current syscall.
     borrower: Option<Tid>,
 }
@@ -65,8 +68,8 @@ pub struct FutexWait {
 
 impl FollowedThread {
     /// The trail for a thread that this one wakes. A task keeps its own time, so that is left out.
-    fn lend(&mut self, job: Option<TaskJob>) -> Option<Trail> {
-        let trail = self.pending.copy();
+    fn lend(&mut self, job: Option<TaskJob>, now: Nanos) -> Option<Trail> {
+        let trail = self.pending.copy(now);
         if let Some(loan) = self.pending.latest().and_then(|it| it.loan.as_mut()) {
             loan.has_signalled = true;
         }
@@ -87,7 +90,7 @@ impl FollowedThread {
             work.own.run_until(time);
         }
         self.borrower = Some(borrower);
-        self.lend(None)
+        self.lend(None, time)
     }
 
     fn borrow(&mut self, tid: Tid, mut trail: Trail, loan: Option<Loan>, now: Nanos) {
@@ -148,7 +151,8 @@ impl FollowedThreads {
     /// `task` has woken a thread that waited on a futex.
     pub fn wake(&mut self, task: &Task, job: Option<TaskJob>, address: u64, span: (Nanos, Nanos)) {
         let thread = self.of(task);
-        if let Some(trail) = thread.lend(job) {
+        thread.lock_like[0] = address;
+        if let Some(trail) = thread.lend(job, span.0) {
             thread.wakes.truncate(MOST_WAKES - 1);
             thread.wakes.push_front(Wake {
                 address,
@@ -164,7 +168,11 @@ impl FollowedThreads {
         let thread = self.of(task);
         let is_near = |other: u64| other.abs_diff(wait.address) < NEAR;
         let loan = thread.pending.latest().and_then(|it| it.loan);
-        if loan.is_some_and(|it| is_near(it.address) || it.has_signalled && !wait.has_timeout) {
+        if wait.has_timeout {
+            thread.lock_like[1] = wait.address;
+        }
+        let is_for_lock = thread.lock_like.into_iter().any(is_near);
+        if loan.is_some_and(|it| is_near(it.address) || it.has_signalled && !is_for_lock) {
             thread.pending.clear();
         }
         // Two threads that wake each other through one futex are taking turns with a lock.
@@ -209,16 +217,16 @@ impl FollowedThreads {
 
     /// `task` has written to the eventfd or pipe with this key, which wakes an event loop.
     pub fn signal(&mut self, task: &Task, key: u64, now: Nanos) {
-        let trail = self.take_loan(task.tid).unwrap_or_default();
+        let trail = self.take_loan(task.tid, now).unwrap_or_default();
         let (time, trails) = self.mailboxes.entry((task.pid, key));
         trails.truncate(MOST_SIGNALS - 1);
         trails.push(trail);
         *time = now;
     }
 
-    fn take_loan(&mut self, worker: Tid) -> Option<Trail> {
+    fn take_loan(&mut self, worker: Tid, now: Nanos) -> Option<Trail> {
         let pending = &mut self.get_mut(worker)?.pending;
-        let trail = pending.copy().filter(|it| it.loan.is_some())?;
+        let trail = pending.copy(now).filter(|it| it.loan.is_some())?;
         pending.clear();
         Some(Trail {
             loan: None,
@@ -237,7 +245,7 @@ impl FollowedThreads {
             let worker = self.get_mut(waker)?;
             worker.borrower = Some(task.tid);
             worker.pending.running()?.own.run_until(now);
-            self.take_loan(waker)
+            self.take_loan(waker, now)
         });
         Vec::from_iter(trail)
     }

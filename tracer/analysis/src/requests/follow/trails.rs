@@ -1,8 +1,9 @@
 //! Which request a thread is working for, judged by the order of its reads and writes.
 //!
 //! A trail begins at the read of a request. It passes to a request that is sent next, and comes back
-//! to the thread that reads that one's reply. A timer can run at any of these steps without a sign, so
-//! a trail counts only if it ends at the reply to the request with which it began.
+//! to the thread that reads that one's reply. It counts if it ends at the reply to the request with
+//! which it began, and if nothing else can have caused its steps: no other read, and no timer. An
+//! event loop shows when its next timer is due, by the timeout of its poll.
 
 use super::{tasks::TaskJob, work::Work};
 use rtrace_model::{Nanos, Task, Tid};
@@ -12,6 +13,12 @@ const MOST_PENDING: usize = 8;
 const LONGEST_PENDING: Nanos = Nanos(20_000_000);
 /// asyncio polls a few times, without sleeping, between the steps of one request.
 const MOST_GLANCES: u32 = 8;
+/// A timeout is rounded to milliseconds, and is computed a little before its poll.
+const TIMER_MARGIN: Nanos = Nanos(2_000_000);
+/// Go shows nothing of its timers. There, a trail counts only if its requests took this long, and
+/// all but 1/25 of their parent's time. Other requests begin and end so close to it only by rare chance.
+const LONG_IN_GO: Nanos = Nanos(50_000_000);
+const SLACK_IN_GO: u64 = 25;
 
 #[derive(Clone, Default)]
 pub struct Trail {
@@ -19,8 +26,10 @@ pub struct Trail {
     pub root: u64,
     /// That read had several requests.
     pub is_shared: bool,
-    /// At some step, another read was waiting for its effect too.
+    /// At some step, another read or a timer may have been the cause.
     pub is_doubtful: bool,
+    /// The trail is still in the callback of its first read, which is the only one since the poll.
+    pub is_direct: bool,
     /// The task that handed this work to a thread.
     pub task: Option<TaskJob>,
     /// Set while a thread has the trail only because it was woken.
@@ -56,6 +65,10 @@ pub struct PendingReads {
     pub manner: Manner,
     /// The latest is last.
     reads: Vec<PendingRead>,
+    /// The earliest time at which the thread's event loop may run a timer. `None` if it has no loop.
+    timer: Option<Nanos>,
+    /// How many times the thread has turned to something new since it polled.
+    turns: u32,
 }
 
 struct PendingRead {
@@ -89,7 +102,18 @@ impl PendingReads {
         self.reads.clear();
     }
 
-    pub fn poll(&mut self, has_slept: bool) {
+    /// The thread has polled until `now`, with a timeout that would have ended at `deadline`. That is
+    /// `None` if the timeout was 0, or is not known.
+    pub fn poll(&mut self, has_slept: bool, deadline: Option<Nanos>, now: Nanos) {
+        self.turns = 0;
+        self.timer = Some(match (deadline, self.timer) {
+            (Some(deadline), _) => deadline - TIMER_MARGIN,
+            // The callbacks since the last timeout may have set timers, which take a millisecond or more.
+            (None, Some(timer)) if self.manner == Manner::Later && !has_slept => {
+                timer.min(self.reads.first().map_or(now, |it| it.time + TIMER_MARGIN))
+            }
+            (None, _) => now,
+        });
         if has_slept || self.manner != Manner::Later {
             return self.reads.clear();
         }
@@ -102,6 +126,7 @@ impl PendingReads {
     /// The thread turns to something new at `now`, so what it was doing is over or has been put off.
     pub fn turn(&mut self, now: Nanos) {
         let waits = self.manner != Manner::AtOnce;
+        self.turns = self.turns.saturating_add(1);
         self.reads.retain_mut(|it| {
             it.is_running = false;
             waits && !it.has_effect && now - it.time < LONGEST_PENDING
@@ -190,16 +215,29 @@ impl PendingReads {
     }
 
     /// A copy of the trail for which the program is most likely acting.
-    pub fn copy(&self) -> Option<Trail> {
+    pub fn copy(&self, now: Nanos) -> Option<Trail> {
         let mut trail = self.reads.last()?.trail.clone()?;
-        trail.is_doubtful |= self.reads.len() > 1;
+        trail.is_doubtful |= !self.has_one_cause(now);
         Some(trail)
+    }
+
+    fn has_one_cause(&self, now: Nanos) -> bool {
+        self.reads.len() == 1 && self.timer.is_none_or(|it| now < it)
+    }
+
+    fn runs_callbacks_to_their_end(&self) -> bool {
+        matches!(self.manner, Manner::AtOnce | Manner::BeforePoll)
     }
 
     /// Like [`Self::copy`], when the program has connected or has sent a request.
     pub fn send(&mut self, now: Nanos) -> Option<Trail> {
         self.expire(now);
-        let trail = self.copy();
+        let mut trail = self.copy(now);
+        if let Some(trail) = &mut trail {
+            let is_first = trail.work.sent.is_empty() && !trail.work.has_worker && self.turns == 1;
+            let is_certain = self.timer.is_some() && !(trail.is_doubtful || trail.is_shared);
+            trail.is_direct = is_first && is_certain && self.runs_callbacks_to_their_end();
+        }
         let (last, earlier) = self.reads.split_last_mut()?;
         last.has_effect = true;
         // This may have been the effect of any of them.
@@ -207,9 +245,14 @@ impl PendingReads {
         trail
     }
 
-    /// The program has written some of the reply to a request with this root. Returns the trail that
-    /// this confirms.
-    pub fn reply(&mut self, root: u64, is_whole: bool, now: Nanos) -> Option<Trail> {
+    /// The program has written some of the reply to a request with this root, which it read at
+    /// `read_at`. Returns the trail that this confirms.
+    pub fn reply(
+        &mut self,
+        (root, read_at): (u64, Nanos),
+        is_whole: bool,
+        now: Nanos,
+    ) -> Option<Trail> {
         self.expire(now);
         let is_own = |it: &PendingRead| it.trail.as_ref().is_some_and(|it| it.root == root);
         let Some(index) = self.reads.iter().rposition(is_own) else {
@@ -222,7 +265,9 @@ impl PendingReads {
             last.trail.as_mut()?.is_doubtful = true;
             return None;
         };
-        let is_alone = self.reads.len() == 1;
+        let forgives = self.has_one_cause(now) && self.runs_callbacks_to_their_end();
+        let has_twin =
+            self.reads[..index].iter().any(is_own) && !self.runs_callbacks_to_their_end();
         let read = &mut self.reads[index];
         let trail = read.trail.as_ref()?;
         if trail.is_shared && trail.work.sent.is_empty() {
@@ -230,8 +275,16 @@ impl PendingReads {
             read.has_effect = true;
             return None;
         }
-        let forgives = is_alone && matches!(self.manner, Manner::AtOnce | Manner::BeforePoll);
-        let is_certain = forgives || !(trail.is_doubtful || trail.is_shared);
+        let mut is_certain = forgives || !(trail.is_doubtful || trail.is_shared || has_twin);
+        if self.manner == Manner::OnAnyThread {
+            let sent = trail
+                .work
+                .sent
+                .iter()
+                .map(|it| it.summary.took)
+                .sum::<Nanos>();
+            is_certain &= sent >= LONG_IN_GO && (now - read_at - sent).0 <= sent.0 / SLACK_IN_GO;
+        }
         let trail = match is_whole {
             true => self.reads.remove(index).trail,
             false => (!trail.work.sent.is_empty()).then(|| trail.clone()),

@@ -103,7 +103,11 @@ fn a_backend_whose_epoll_instance_was_not_inspected_still_works_for_its_client()
         trace.in_call(&backend, 2..52, on_latch());
         inspect(trace, &backend, [60, 61], (&holder, 0, true));
         trace.call(&backend, 2..990, on_latch().blocked(988));
-        trace.call(&client, 0..1000, read(4, &tcp(7, 40000, 5432)).blocked(1000));
+        trace.call(
+            &client,
+            0..1000,
+            read(4, &tcp(7, 40000, 5432)).blocked(1000),
+        );
     });
     let chain = answer.of(&client).items[0].chain();
     assert_eq!(Vec::from_iter(chain.iter().map(|it| it.task.pid.0)), [2, 3]);
@@ -140,5 +144,8 @@ fn a_wait_that_began_after_the_trace_is_not_its_last_syscall() {
         trace.hang(&waiter, 0..100, on_latch());
     });
     let cause = &answer.of(&waiter).items[0];
-    assert_eq!((cause.reason.call, cause.reason.suspect()), (Some("epoll_wait"), None));
+    assert_eq!(
+        (cause.reason.call, cause.reason.suspect()),
+        (Some("epoll_wait"), None)
+    );
 }

@@ -71,8 +71,8 @@ fn a_task_is_suspended_between_two_readings_that_agree() {
 }
 
 #[test]
-fn the_goroutines_of_an_http_client_are_followed_only_while_no_other_read_is_pending() {
-    let parent_with = |is_crowded: bool| {
+fn the_request_of_gos_http_client_has_a_parent_only_if_it_fits_and_no_other_read_was_pending() {
+    let parent_with = |(is_crowded, ended): (bool, u64)| {
         let shown = serve("app", |trace, it| {
             trace.find(&it.main, 0, Finding::RunsTasks);
             let time = if is_crowded { 99 } else { 0 };
@@ -85,11 +85,14 @@ fn the_goroutines_of_an_http_client_are_followed_only_while_no_other_read_is_pen
             trace.in_task(Go, 21, |trace| {
                 trace.call(&thread(1, 3), 500..500, it.reply(UP))
             });
-            trace.in_task(Go, 7, |trace| it.replies(trace, 500, &[ONE]));
+            trace.in_task(Go, 7, |trace| it.replies(trace, ended, &[ONE]));
         });
         parent(&shown, UP)
     };
-    assert_eq!([false, true].map(parent_with), [Some(ONE), None]);
+    assert_eq!(
+        [(false, 501), (true, 501), (false, 519)].map(parent_with),
+        [Some(ONE), None, None]
+    );
 }
 
 #[test]

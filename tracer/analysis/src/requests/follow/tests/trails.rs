@@ -26,16 +26,38 @@ fn an_event_loop_gives_each_of_two_requests_its_own_child_and_upstream() {
 }
 
 #[test]
-fn a_request_that_a_timer_sends_right_after_a_read_has_no_parent() {
-    let shown = serve("node", |trace, it| {
-        it.requests(trace, 0, &[ONE, UP]);
-        it.sleep(trace, 0..300, UP);
-        it.replies(trace, 300, &[UP]);
-        it.sleep(trace, 300..500, TWO);
-        it.replies(trace, 500, &[ONE]);
-    });
-    assert_eq!(on(&shown, UP).parent, None);
-    assert!(causes(on(&shown, ONE)).is_empty());
+fn a_request_that_a_timer_may_have_sent_has_a_parent_only_if_its_reply_alone_led_to_the_parents() {
+    let parent_with = |name, timeouts: [i32; 2]| {
+        let shown = serve(name, |trace, it| {
+            trace.poll_for(timeouts[0], &it.main, 0..100, ONE, &thread(0, 0));
+            it.requests(trace, 100, &[ONE, UP]);
+            trace.poll_for(timeouts[1], &it.main, 100..200, UP, &thread(0, 0));
+            it.replies(trace, 200, &[UP, ONE]);
+        });
+        parent(&shown, UP).is_some()
+    };
+    let (due, later) = (101, 1000);
+    let cases = [[due, due], [0, 0], [due, later], [later, due]];
+    assert_eq!(
+        cases.map(|it| parent_with("node", it)),
+        [false, false, true, true]
+    );
+    assert_eq!(
+        cases.map(|it| parent_with("app", it)),
+        [false, false, false, true]
+    );
+}
+
+#[test]
+fn the_requests_that_nodes_first_callback_sends_need_no_reply_to_have_their_parent() {
+    let parents_in = |name| {
+        let shown = serve(name, |trace, it| {
+            it.requests(trace, 0, &[ONE, UP, OTHER_UP]);
+            it.sleep(trace, 0..300, TWO);
+        });
+        [UP, OTHER_UP].map(|it| parent(&shown, it))
+    };
+    assert_eq!(["node", "app"].map(parents_in), [[Some(ONE); 2], [None; 2]]);
 }
 
 #[test]
