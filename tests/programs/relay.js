@@ -1,4 +1,4 @@
-// A relay for relay.py.
+// A relay for relay.py. Its first argument is its timer's period, in milliseconds.
 
 const http = require("node:http");
 
@@ -6,7 +6,7 @@ const agent = new http.Agent({ keepAlive: true });
 
 function fetch(path) {
   return new Promise((resolve) => {
-    const options = { host: "127.0.0.1", port: process.argv[2], path, agent };
+    const options = { host: "127.0.0.1", port: process.argv[3], path, agent };
     http.get(options, (reply) => reply.resume().on("end", resolve));
   });
 }
@@ -20,4 +20,4 @@ const server = http.createServer(async (request, response) => {
   response.end();
 });
 server.listen(0, "127.0.0.1", () => console.log(`${server.address().port}`));
-setInterval(() => fetch("/poll"), 5);
+setInterval(() => fetch("/poll"), Number(process.argv[2]));

@@ -24,7 +24,7 @@ class Upstream(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        fixed = {"/small": 0.003, "/poll": 0, "/slow": 1}.get(self.path)
+        fixed = {"/small": 0.003, "/poll": 0}.get(self.path)
         is_queued = self.path.startswith("/queued")
         time.sleep(0.05 if is_queued else random.random() / 100 if fixed is None else fixed)
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")

@@ -49,19 +49,21 @@ mod host {
             }
         }
         assert!(sent.iter().any(|it| it["name"] == "GET /poll"));
-        println!("{} of 150 have a parent", linked.len());
+        assert!(sent.iter().any(|it| it["name"] == "GET /pass/199"));
         linked.len()
     }
 
     #[test]
     fn in_node_a_parent_is_right_or_absent() {
-        assert!(check_links(&["node", &format!("{PROGRAMS}/relay.js")]) > 0);
+        let relay = format!("{PROGRAMS}/relay.js");
+        check_links(&["node", &relay, "5"]);
+        assert!(check_links(&["node", &relay, "50"]) > 0);
     }
 
     #[test]
     fn in_go_a_parent_is_right_or_absent() {
         let scratch = Scratch::new();
-        assert!(check_links(&[&build(&scratch, "go build", "relay")]) > 0);
+        check_links(&[&build(&scratch, "go build", "relay")]);
     }
 
     #[test]

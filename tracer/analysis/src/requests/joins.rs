@@ -45,7 +45,7 @@ type Tenures = VecDeque<(Nanos, Nanos, Arc<NamedRequest>)>;
 
 enum Half {
     Client(NamedRequest, (Nanos, Nanos)),
-    Server(Served),
+    Server(Box<Served>),
 }
 
 /// What the chains of one account need to be completed.
@@ -140,7 +140,7 @@ impl Joins {
     }
 
     pub fn add_served(&mut self, key: StreamKey, served: Served) {
-        self.add_half(key, Half::Server(served));
+        self.add_half(key, Half::Server(served.into()));
     }
 
     fn add_half(&mut self, key: StreamKey, half: Half) {
@@ -155,7 +155,7 @@ impl Joins {
             | (Some(Half::Server(served)), Half::Client(sent, span))
                 if is_one(&sent, span, &served) =>
             {
-                *self.served.entry(sent.id) = Some(served);
+                *self.served.entry(sent.id) = Some(*served);
             }
             (_, half) => *slot = Some(half),
         }

@@ -171,8 +171,9 @@ fn write_exchange(out: &mut Vec<u8>, request: &PairedRequest) {
     if let Some(status) = label.status {
         put(out, " = ");
         digits::decimal(out, status);
-    } else if let Some(code) = &label.error {
-        put(out, " = ");
+    }
+    if let Some(code) = &label.error {
+        put(out, if label.status.is_some() { " " } else { " = " });
         escape::text(out, code.as_bytes());
     }
     put(

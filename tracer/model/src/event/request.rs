@@ -1,7 +1,7 @@
 //! A request on a socket, paired with its reply.
 
 use super::syscall::CallOutcome;
-use crate::{Nanos, Tid, TimeAccount};
+use crate::{Nanos, RequestName, Tid, TimeAccount};
 
 /// The record kind that stores where requests begin and end. No eBPF program sends this kind.
 pub const STEPS_KIND: u16 = 258;
@@ -65,12 +65,6 @@ pub struct RequestLabel {
     pub is_tls: bool,
 }
 
-#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct RequestName {
-    pub text: Vec<u8>,
-    pub is_cut: bool,
-}
-
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Protocol {
     Http,
@@ -112,17 +106,6 @@ impl PairedRequest {
 impl RequestLabel {
     pub fn is_error(&self) -> bool {
         self.error.is_some() || self.status.is_some_and(|status| status >= 500)
-    }
-}
-
-impl RequestName {
-    pub const LONGEST: usize = 256;
-
-    pub fn new(mut text: Vec<u8>, is_cut: bool) -> Self {
-        let is_cut = is_cut || text.len() > Self::LONGEST;
-        text.truncate(Self::LONGEST);
-        text.shrink_to(Self::LONGEST);
-        Self { text, is_cut }
     }
 }
 

@@ -103,7 +103,7 @@ fn measure(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<
 /// usually they quote strings.
 fn measure_mysql(text: &[u8], has_escapes: bool) -> Option<(Option<TokenKind>, Option<usize>)> {
     Some(match text {
-        [b'#', ..] | [b'-', b'-'] | [b'-', b'-', ..=b' ' | 0x7f, ..] => {
+        [b'#', ..] | [b'-', b'-'] | [b'-', b'-', 0..=b' ' | 0x7f, ..] => {
             (None, memchr::memchr(b'\n', text).or(Some(text.len())))
         }
         [b'-', ..] => (Some(TokenKind::Symbol), Some(1)),

@@ -1,4 +1,3 @@
-
 use std::{fs, sync::mpsc, thread};
 
 use super::*;

@@ -114,7 +114,7 @@ fn command_likeness(payload: &[u8], len: usize) -> Likeness {
     let is_partial = payload.len() < len;
     let is_text = |text: &[u8]| {
         let mut sample = text.iter().take(TEXT_SAMPLE);
-        matches!(text, [..0x80, ..0x80, ..])
+        matches!(text, [0..0x80, 0..0x80, ..])
             && sample.all(|it| *it >= b' ' || it.is_ascii_whitespace())
     };
     let is_command = match *payload {
@@ -128,7 +128,7 @@ fn command_likeness(payload: &[u8], len: usize) -> Likeness {
         [QUERY, ref rest @ ..] => statement_of_query(rest).is_some_and(is_text),
         [PREPARE | INIT_DB, ref text @ ..] => is_text(text),
         // After the statement's id come flags, and a count of iterations that is always 1.
-        [EXECUTE, _, _, _, _, ..0x10, 1, 0, 0, 0, ..] => true,
+        [EXECUTE, _, _, _, _, 0..0x10, 1, 0, 0, 0, ..] => true,
         [BULK_EXECUTE, _, _, _, _, 0 | 0x40 | 0x80 | 0xc0, 0, ..] => true,
         [SET_OPTION, 0 | 1, 0] => len == 3,
         [QUIT | PING | RESET_CONNECTION] => len == 1,
