@@ -5,6 +5,7 @@ mod http2;
 mod mysql;
 mod protocols;
 mod secrets;
+mod tls;
 
 use serde_json::{Value, json};
 

@@ -190,7 +190,7 @@ pub mod kind {
         HEAP = 13;
         /// A [`VmExit`](super::VmExit).
         VM_EXIT = 14;
-        /// A [`Plaintext`](crate::plaintext::Plaintext). A recording keeps only the header.
+        /// A [`Plaintext`](crate::plaintext::Plaintext). A recording does not keep its bytes.
         PLAINTEXT = 15;
     }
 

@@ -34,6 +34,7 @@ const NEED_EBPF: &[&str] = &[
     "a_process_that_has_exited_still_unwinds",
     "a_wait_has_the_kernel_frames",
     "requests::host::",
+    "requests::tls::",
     "after_the_timeout_each_launcher_waits",
     "every_source_ends_at_one_instant",
     "faults_have_stacks",

@@ -39,6 +39,7 @@ const COMPILER: [&str; 3] = ["gcc", "libc6-dev", "linux-libc-dev"];
 
 #[rustfmt::skip]
 const TOOLS: &[Tool] = &[
+    tool("android-libboringssl", "test -e /usr/lib/*/android/libssl.so.0", Users::OnHost(&["boringssl_is_read"])),
     tool("crun", "command -v crun", Users::OnHost(&["crun"])),
     tool("curl", "command -v curl", Users::OnHost(&["curl"])),
     tool("debuginfod iproute2", "command -v debuginfod && command -v ip", Users::OnHost(&["DEBUGINFOD_URLS"])),
@@ -66,7 +67,7 @@ const TOOLS: &[Tool] = &[
         Users::OnHost(&["mariadbd"]),
     ),
     tool("nghttp2-client", "command -v h2load", Users::OnHost(&["h2load"])),
-    tool("nginx-light", "test -x /usr/sbin/nginx", Users::OnHost(&["Shop", "nginx"])),
+    tool("nginx-light", "test -x /usr/sbin/nginx", Users::OnHost(&["Shop", "Site", "nginx"])),
     tool("nodejs", "command -v node", Users::OnHost(&["node"])),
     tool("openjdk-17-jdk-headless", "test -d /usr/lib/jvm/java-17-openjdk-*/include", Users::OnHost(&["jstack"])),
     tool("openssl", "command -v openssl", Users::OnHost(&["openssl"])),
@@ -80,6 +81,7 @@ const TOOLS: &[Tool] = &[
     tool("systemd", "command -v systemd-analyze", Users::OnHost(&["systemd-analyze"])),
     tool("tmux", "command -v tmux", Users::OnHost(&["tmux", "Terminal"])),
     tool("util-linux", "command -v unshare && command -v setpriv", Users::Anywhere(&["unshare", "setpriv"])),
+    tool("wget", "command -v wget", Users::OnHost(&["wget"])),
     tool("xz-utils", "command -v xz", Users::OnHost(&["xz"])),
 ];
 

@@ -11,6 +11,7 @@ use rtrace_ebpf::{
     control::option,
     plaintext::{IN_THREAD, NO_SOCKET, PLAINTEXT_CHUNK, Plaintext, operation, step, value},
     record::{Header, kind},
+    runtimes::TaskRecord,
     uprobe::{CallKey, UprobeCookie, UprobeSpec, link_flag, role, source},
 };
 
@@ -21,6 +22,7 @@ use crate::kernel::{
     own_stack::keep_to_the_tasks_stack,
     returning,
     rings::OutputRing,
+    runtimes::tasks,
     settings::{fresh, on},
     state,
     task::KernelTask,
@@ -183,14 +185,17 @@ fn returned(scratch: &mut Scratch, spec: &UprobeSpec) -> bool {
         true => (result as i32).max(0) as u64,
         false => count_of(spec, result),
     };
-    let Some(call) = TLS_CALLS.get_ptr(&scratch.key) else {
+    if let Some(call) = TLS_CALLS.get_ptr(&scratch.key) {
+        // SAFETY: the look-up returned a valid pointer, and the map's memory is preallocated.
+        scratch.call = unsafe { *call };
+        _ = TLS_CALLS.remove(&scratch.key);
+    } else if !is_read || total == 0 {
+        return true;
+    } else if top == 0 || recover_go_read(scratch, total).is_none() {
         (scratch.call.session, scratch.call.entered) = (0, 0);
         scratch.call.fd = IN_THREAD;
-        return !is_read || total == 0 || send(scratch, step::MISSED, 0, 0);
-    };
-    // SAFETY: the look-up returned a valid pointer, and the map's memory is preallocated.
-    scratch.call = unsafe { *call };
-    _ = TLS_CALLS.remove(&scratch.key);
+        return send(scratch, step::MISSED, 0, 0);
+    }
     if stores_count && total != 0 {
         let Some(count) = word_at(scratch.call.count_at, 8) else {
             return false;
@@ -200,10 +205,34 @@ fn returned(scratch: &mut Scratch, spec: &UprobeSpec) -> bool {
     if scratch.call.is_on_stack != 0 {
         scratch.call.buffer = scratch.call.buffer.wrapping_add(top);
     }
+    // A request can begin with this read, and belongs to the goroutine that made it.
+    if is_read && total != 0 && top != 0 {
+        const { assert!(size_of::<TaskRecord>() <= PLAINTEXT_CHUNK) };
+        // SAFETY: `bytes` is 8-aligned, large enough and not in use yet, and a `TaskRecord` is plain
+        // integers.
+        let record = unsafe { &mut *scratch.bytes.as_mut_ptr().cast() };
+        tasks::send_for_plaintext(record, &scratch.header, scratch.call.entered);
+    }
     match is_read {
         true => send(scratch, step::READ, total, constant(spec, value::LIMIT)),
         false => send(scratch, step::ACCEPTED, total, 0),
     }
+}
+
+/// Finds the arguments of a read that began before the trace, as one has on each idle connection.
+///
+/// Go saves the arguments that a function needs after a call in its caller's frame. They are believed
+/// only if the first leads to a socket, and the buffer has room for the `total` that was read.
+#[inline(always)]
+fn recover_go_read(scratch: &mut Scratch, total: u64) -> Option<()> {
+    let sp: u64 = KernelTask::current().registers().read(at!(regs_sp));
+    let (call, saved) = (&mut scratch.call, |offset| {
+        word_at(sp.wrapping_add(offset), 8)
+    });
+    (call.session, call.buffer) = (saved(8)?, saved(16)?);
+    (call.entered, call.count_at, call.is_on_stack) = (scratch.header.time, 0, 0);
+    call.fd = socket_of_go_connection(call.session);
+    (call.fd != NO_SOCKET && total <= saved(24)?).then_some(())
 }
 
 /// Finds the socket under a `tls.Conn` without debug information.

@@ -2,6 +2,7 @@
 
 use rtrace_ebpf::{
     piece,
+    plaintext::Plaintext,
     record::{Wait, kind},
     runtimes::tasks::{CurrentTask, NAME_WORDS, runtime},
 };
@@ -12,22 +13,30 @@ use rtrace_syscall::pieces;
 
 /// The bodies of a thread's latest records that name the task of a wait, and of a sample.
 #[derive(Default)]
-pub struct AnnouncedTasks([Vec<u8>; 2]);
+pub struct AnnouncedTasks([Vec<u8>; 3]);
+
+fn slot_of(event: u16) -> usize {
+    match event {
+        kind::SAMPLE => 1,
+        kind::PLAINTEXT => 2,
+        _ => 0,
+    }
+}
 
 impl AnnouncedTasks {
     pub fn add(&mut self, record: &Record<'_>) {
-        let is_sample = record.header.code == u32::from(kind::SAMPLE);
-        record.body.clone_into(&mut self.0[usize::from(is_sample)]);
+        let slot = slot_of(record.header.code as u16);
+        record.body.clone_into(&mut self.0[slot]);
     }
 
-    /// The bytes of the task that was announced for this wait or sample.
+    /// The bytes of the task that was announced for this wait, sample or plaintext.
     #[inline]
     pub fn of(&self, event: &Record<'_>) -> Option<&[u8]> {
-        let is_sample = event.header.kind == kind::SAMPLE;
-        let (announced, task) = self.0[usize::from(is_sample)].split_first_chunk()?;
-        let began = match is_sample {
-            true => event.header.time,
-            false => event.split::<Wait>()?.0.left,
+        let (announced, task) = self.0[slot_of(event.header.kind)].split_first_chunk()?;
+        let began = match event.header.kind {
+            kind::SAMPLE => event.header.time,
+            kind::PLAINTEXT => event.split::<Plaintext>()?.0.entered,
+            _ => event.split::<Wait>()?.0.left,
         };
         (u64::from_ne_bytes(*announced) == began).then_some(task)
     }

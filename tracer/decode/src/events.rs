@@ -208,8 +208,8 @@ impl RecordDecoder {
                 send(left, task, Kind::VmExit(exit))
             }
             EventType::Plaintext => {
-                let plaintext = Plaintext::of_record(record);
-                send(0, task, Kind::Fact(Fact::Plaintext(plaintext.as_ref())))
+                let plaintext = Plaintext::of_record(record)?;
+                send(0, task, Kind::Fact(Fact::Plaintext(&plaintext)))
             }
             EventType::Request | EventType::Task => None,
         }
@@ -221,7 +221,7 @@ fn runtime_task(joined: &JoinedRecord<'_>) -> Option<RuntimeTask> {
         kind::CALL | kind::BLOCKED => {
             current_task::of_call(joined.pieces.unwrap_or(calls::split(joined.record)?.2))
         }
-        kind::WAIT | kind::SAMPLE => current_task::decode(joined.pieces?),
+        kind::WAIT | kind::SAMPLE | kind::PLAINTEXT => current_task::decode(joined.pieces?),
         _ => None,
     }
 }

@@ -98,7 +98,7 @@ impl RecordJoiner {
                 thread.announced.add(record);
                 return None;
             }
-            kind::WAIT | kind::SAMPLE => pieces = thread.announced.of(record),
+            kind::WAIT | kind::SAMPLE | kind::PLAINTEXT => pieces = thread.announced.of(record),
             kind::PLACE => thread.place(&record.split()?.0),
             // The call returned while the trace was ending, and was already shown as detached.
             kind::CALL | kind::BLOCKED | kind::PART if thread.is_detached => return None,

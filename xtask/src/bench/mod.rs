@@ -25,6 +25,7 @@ const PACKAGES: &[&str] = &[
     "linux-perf",
     "make",
     "nginx-light",
+    "openssl",
     "perl",
     "redis-tools",
     "wrk",

@@ -235,6 +235,16 @@ pub fn all() -> Vec<Row> {
             ],
         ),
         row(
+            "tls",
+            "nginx with TLS under wrk",
+            Work::NginxWithTls,
+            [
+                rtrace("rtrace --requests", "--requests"),
+                rtrace("with --tls", "--requests --tls"),
+                rtrace("with --tls -c", "--requests --tls -c"),
+            ],
+        ),
+        row(
             "start",
             "start to exit on `true`",
             Work::Command("/bin/true"),

@@ -42,6 +42,8 @@ pub enum Work {
     Redis(u64),
     /// wrk asks a traced nginx for a small file for two seconds. A step is one request.
     Nginx,
+    /// The same over TLS, on connections that stay open.
+    NginxWithTls,
     /// The measured tool reads a file that `recorder` recorded from `work`. A step is one event.
     Reading {
         recorder: Tracer,
@@ -137,7 +139,8 @@ impl Work {
                 whole_run("make --silent --always-make -j2", start)?
             }
             Self::Redis(requests) => redis(bench, steps(requests), start)?,
-            Self::Nginx => nginx(bench, start)?,
+            Self::Nginx => nginx(bench, false, start)?,
+            Self::NginxWithTls => nginx(bench, true, start)?,
             Self::Reading { ref recorder, work } => reading(bench, recorder, work, start)?,
         };
         Ok(Timing { nanos, calls })
@@ -235,11 +238,22 @@ fn redis(bench: &Bench, requests: u64, start: Start<'_>) -> Result<f64> {
     outcome.map(|()| nanos / (2 * requests) as f64)
 }
 
-fn nginx(bench: &Bench, start: Start<'_>) -> Result<f64> {
+fn nginx(bench: &Bench, has_tls: bool, start: Start<'_>) -> Result<f64> {
+    let (mut scheme, mut tls) = ("http", "");
+    if has_tls {
+        let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \
+            -subj /CN=localhost -keyout key.pem -out cert.pem";
+        Command::new("openssl")
+            .args(words.split(' '))
+            .current_dir(bench.file(""))
+            .read()?;
+        scheme = "https";
+        tls = " ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem";
+    }
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let settings = format!(
         "daemon off; master_process off; pid nginx.pid; events {{}}\n\
-         http {{ access_log nginx.log; server {{ listen {address}; root .; }} }}"
+         http {{ access_log nginx.log; server {{ listen {address}{tls}; root .; }} }}"
     );
     fs::write(bench.file("nginx.conf"), settings)?;
     fs::write(bench.file("index.html"), "<p>Hello</p>".repeat(50))?;
@@ -260,7 +274,7 @@ fn nginx(bench: &Bench, start: Start<'_>) -> Result<f64> {
             "-t1",
             "-c16",
             "-d2s",
-            &format!("http://{address}/index.html"),
+            &format!("{scheme}://{address}/index.html"),
         ])
         .read();
     Command::new(&words[0])

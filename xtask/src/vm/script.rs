@@ -7,7 +7,8 @@ use crate::ptrace_tests;
 
 /// Tests that together load every eBPF program in its largest form.
 const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_samples \
-    stacks::a_process_that_was_already_asleep tracepoints::they_mix uring::operations_have";
+    stacks::a_process_that_was_already_asleep tracepoints::they_mix uring::operations_have \
+    requests::tls::writes_that";
 /// Tests of what depends on the layout of kernel structures or on the architecture.
 const BASICS: &str = "syscalls::a_ descriptors::descriptors_keep descriptors::sockets_and_devices \
     faults::each_fault sched:: stacks::a_call_has_its_callers tasks::";

@@ -98,6 +98,17 @@ pub fn send_current(ring: OutputRing, state: &mut TrackedTask, event: u16, time:
     }
 }
 
+/// Sends the current task for the record with this header, which is of a TLS library's call that
+/// began at `entered`. `record` is scratch space.
+#[inline(always)]
+pub fn send_for_plaintext(record: &mut TaskRecord, header: &Header, entered: u64) {
+    if are_wanted() {
+        (record.header.task, record.began) = (header.task, entered);
+        let (ring, task) = (OutputRing::local(), KernelTask::current());
+        send::<false>(ring, task, record, kind::PLAINTEXT, header.time);
+    }
+}
+
 /// Sends the task for a wait that began before the trace. `scratch` is overwritten.
 #[inline(always)]
 pub fn send_sleeper(task: KernelTask, state: &TrackedTask, scratch: &mut Capture, time: u64) {

@@ -109,9 +109,7 @@ impl Update<'_> {
                 }
             }
             self.pairing.tls.forget_thread(task, exit.ends_process);
-        } else if let (Kind::Fact(Fact::Plaintext(Some(step))), Some(task)) =
-            (event.kind, event.task)
-        {
+        } else if let (Kind::Fact(Fact::Plaintext(step)), Some(task)) = (event.kind, event.task) {
             self.follow_library(step, event, task);
         } else if is_loss_of_calls(event) || is_loss_of_plaintext(event) {
             self.pairing.tls.lose_track(event.ended);

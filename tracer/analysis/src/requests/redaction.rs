@@ -7,6 +7,7 @@
 use anyhow::Result;
 use rtrace_ebpf::{
     piece,
+    plaintext::Plaintext,
     record::{CommandLine, kind},
     runtimes::tasks::{CURRENT_TASK, CurrentTask},
 };
@@ -88,9 +89,7 @@ impl Redactor {
                     });
                 match (event.kind, &mut self.pairing.ids) {
                     (Kind::Syscall(syscall), Some(ids)) => note_ids(&syscall.call, ids),
-                    (Kind::Fact(Fact::Plaintext(Some(it))), Some(ids)) => {
-                        ids.note(it.session, it.bytes)
-                    }
+                    (Kind::Fact(Fact::Plaintext(it)), Some(ids)) => ids.note(it.session, it.bytes),
                     _ => {}
                 }
             })?;
@@ -119,7 +118,10 @@ impl Redactor {
         self.pass_steps(record.time(), next)?;
         let body = match record.header.kind {
             // Steps apply to the event after them, which says which thread they are of.
-            kind::PLAINTEXT if has_steps => &record.body[..0],
+            kind::PLAINTEXT if has_steps => record
+                .body
+                .get(..size_of::<Plaintext>())
+                .unwrap_or_default(),
             kind::PLAINTEXT => return Ok(()),
             _ if is_call && self.body.is_empty() => return Ok(()),
             _ if is_call => &self.body,

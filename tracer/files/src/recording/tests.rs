@@ -231,6 +231,7 @@ fn the_layouts_of_version_1_do_not_change() {
         record::Sample: 16 { ip: 0, period: 8 }
         record::Uring: 24 { submitted: 0, user_data: 8, fd: 16, result: 20 }
         record::Place: 712 { inner_pid: 0, inner_tid: 4, cgroups: 8 }
+        rtrace_ebpf::plaintext::Plaintext: 40 { session: 0, entered: 8, total: 16, missing: 24, offset: 32, fd: 36 }
         record::Lost: 8 { count: 0 }
         record::Clock: 8 { to_wall: 0 }
         piece::Piece: 16 { key: 0, len: 8, kind: 12, phase: 13, continues: 14 }
@@ -263,7 +264,7 @@ fn the_numbers_of_version_1_do_not_change() {
         record::kind {
             CALL = 0, BLOCKED = 1, SIGNAL = 2, FORK = 3, EXEC = 4, EXIT = 5, WAIT = 6, FAULT = 7,
             SAMPLE = 8, URING = 9, TASK = 10, PART = 16, PLACE = 17, LOST = 18, CLOCK = 20,
-            COMMAND_LINE = 25, CPU_TIME = 26
+            COMMAND_LINE = 25, CPU_TIME = 26, PLAINTEXT = 15
         }
         record::call_flag { ARGS = 7, COMPAT = 8, UNFINISHED = 16, DETACHED = 32, TALLIED = 64 }
         record::signal_flag { IGNORED = 1, NESTED = 2, NO_DETAILS = 4 }

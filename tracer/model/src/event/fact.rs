@@ -25,7 +25,7 @@ pub enum Fact<'a> {
     FunctionEntry(&'a Function),
     /// How the next event begins or ends requests. Recordings store this in place of socket data.
     RequestSteps(&'a [u8]),
-    /// A step of the thread's call of a TLS library. `None` in a recording, which keeps only that
-    /// there was one, as the cause of the steps before it.
-    Plaintext(Option<&'a Plaintext<'a>>),
+    /// A step of the thread's call of a TLS library. A recording keeps only those that begin or end
+    /// requests, and none of their bytes.
+    Plaintext(&'a Plaintext<'a>),
 }

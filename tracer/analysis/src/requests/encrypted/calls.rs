@@ -36,6 +36,7 @@ impl TlsConnections {
             entered: step.entered,
             total: step.total,
         };
+        self.is_all_probed.entry(task.pid).or_insert(true);
         if self.sessions.len() > 2 * self.connections.len() + SPARE_SESSIONS {
             self.remove_sessions(|_, it| it.inode.is_none());
         }

@@ -4,7 +4,7 @@ use super::{records::each_record, session::SessionKey};
 use crate::requests::protocols::{Input, IoCall};
 use rtrace_model::{Fd, Nanos, Pid};
 
-/// How many of the latest records can be matched with a read of the library.
+/// How many records can be matched with a read of the library, which takes the oldest first.
 const MOST_UNREAD: usize = 16;
 
 #[derive(Default)]
@@ -27,6 +27,10 @@ pub struct TlsConnection {
     pub(super) has_data: bool,
     /// When the latest request began that was seen only as ciphertext.
     pub(super) turn_began: Nanos,
+    /// That request is still open, and is taken over by the first that the plaintext begins.
+    pub(super) keeps_turn: bool,
+    /// A write that looked like the reply to that request was taken for a session ticket.
+    pub(super) has_skipped_reply: bool,
     /// When plaintext last went by without being paired.
     pub(super) missed_at: Option<Nanos>,
     /// Some requests were seen only as ciphertext.
@@ -40,12 +44,12 @@ pub struct TlsConnection {
 impl TlsConnection {
     /// Notes the records of a syscall, until the connection is decrypted.
     pub(super) fn note_records(&mut self, is_write: bool, inputs: &[Input<'_>]) {
+        if !is_write && self.unread.len() == MOST_UNREAD {
+            self.unread.clear();
+        }
         each_record(inputs, |is_data, len| {
             self.has_data |= is_data;
-            if is_data && !is_write {
-                if self.unread.len() == MOST_UNREAD {
-                    self.unread.remove(0);
-                }
+            if is_data && !is_write && self.unread.len() < MOST_UNREAD {
                 self.unread.push(len);
             }
         });
@@ -54,6 +58,12 @@ impl TlsConnection {
     /// Whether no plaintext has gone by unpaired, given that the handshake was seen.
     pub fn has_missed_nothing(&self) -> bool {
         self.missed_at.is_none() && !self.has_hidden_requests
+    }
+
+    /// Whether the latest request began with the ciphertext of a library's read that has just
+    /// returned, and was entered at this time.
+    pub fn has_turn_of(&self, entered: Nanos) -> bool {
+        self.turn_began >= entered.min(self.last_read.ended)
     }
 
     /// Whether the start of the latest request was missed, so that the plaintext will not show it.

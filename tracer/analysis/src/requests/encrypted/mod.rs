@@ -9,7 +9,10 @@ mod connection;
 mod matching;
 mod outgoing;
 mod records;
+mod review;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use rustc_hash::FxHashMap;
 
@@ -19,11 +22,10 @@ use self::{
     session::{CallingThread, Session, SessionKey, remember},
 };
 use super::{
-    lookups::QueueStep,
     open::{PairingStep, PassedOver},
     protocols::{Input, IoCall},
 };
-use rtrace_model::{Fd, Nanos, Notice, Pid, Protocol, RequestRole, Task, Tid};
+use rtrace_model::{Fd, Nanos, Notice, Pid, Task, Tid};
 
 #[derive(Default)]
 pub struct TlsConnections {
@@ -36,6 +38,8 @@ pub struct TlsConnections {
     /// The sessions with a known socket that are being written.
     writers: FxHashMap<(Pid, Fd), SessionKey>,
     threads: FxHashMap<Tid, CallingThread>,
+    /// For each process that has called a probed library, whether all of its TLS seems to use one.
+    is_all_probed: FxHashMap<Pid, bool>,
     /// Roughly how many bytes of plaintext the sessions hold.
     held: usize,
     /// How many connections have ended whose requests were seen only as ciphertext.
@@ -161,48 +165,15 @@ impl TlsConnections {
 
     /// From now on the connection is paired from its plaintext. Returns a step for the requests that
     /// its ciphertext has hidden until now, if any.
-    pub fn decrypt(&mut self, inode: u64, is_from_start: bool) -> Option<PairingStep> {
+    pub fn decrypt(
+        &mut self,
+        inode: u64,
+        is_from_start: bool,
+        keeps_turn: bool,
+    ) -> Option<PairingStep> {
         let connection = self.connections.get_mut(&inode)?;
-        connection.is_decrypted = true;
+        (connection.is_decrypted, connection.keeps_turn) = (true, keeps_turn);
         passed_over(std::mem::take(&mut connection.unpairable)).filter(|_| !is_from_start)
-    }
-
-    /// Corrects and completes the steps that a connection's bytes have led to.
-    #[inline]
-    pub fn review(&mut self, inode: u64, steps: &mut [QueueStep]) {
-        if !steps.is_empty() && self.connections.contains_key(&inode) {
-            let is_idle = self.has_idle_session(inode);
-            for (_, step) in steps {
-                self.review_step(inode, step, is_idle);
-            }
-        }
-    }
-
-    fn review_step(&mut self, inode: u64, step: &mut PairingStep, is_idle: bool) -> Option<()> {
-        let connection = self.connections.get_mut(&inode)?;
-        match (connection.is_decrypted, &mut *step) {
-            (true, PairingStep::Began(it)) if it.role == RequestRole::Server => {
-                it.time.get_or_insert(connection.last_read.ended);
-            }
-            (true, PairingStep::Ended(label, ..)) => label.is_tls = true,
-            (false, PairingStep::Began(_)) => connection.turn_began = connection.last_used,
-            (false, PairingStep::Ended(label, ..))
-                if label.protocol == Protocol::Unknown && connection.has_data =>
-            {
-                match is_idle {
-                    true => *step = PairingStep::Withdrawn,
-                    false => connection.has_hidden_requests = true,
-                }
-            }
-            (false, PairingStep::PassedOver(counts)) if self.has_probes => {
-                connection.unpairable += std::mem::take(&mut counts.unpairable);
-            }
-            (false, PairingStep::PassedOver(counts)) => {
-                connection.has_hidden_requests |= counts.unpairable != 0;
-            }
-            _ => {}
-        }
-        Some(())
     }
 
     /// Forgets a connection that has ended. Returns a step for the requests that its ciphertext has
@@ -238,7 +209,7 @@ impl TlsConnections {
 
     pub fn forget_thread(&mut self, task: &Task, ends_process: bool) {
         self.threads.remove(&task.tid);
-        if ends_process && !self.sessions.is_empty() {
+        if ends_process && self.is_all_probed.remove(&task.pid).is_some() {
             self.remove_sessions(|pid, _| pid == task.pid);
         }
     }

@@ -7,7 +7,7 @@ use crate::requests::{
     protocols::{Input, IoCall},
     stream::Stream,
 };
-use rtrace_model::{Event, Nanos, Plaintext, RequestRole, Task};
+use rtrace_model::{Event, Fact, Kind, Nanos, Plaintext, RequestRole, Task};
 
 impl Update<'_> {
     pub(super) fn follow_library(&mut self, step: &Plaintext<'_>, event: &Event<'_>, task: &Task) {
@@ -60,7 +60,7 @@ impl Update<'_> {
     }
 
     fn take_plaintext(&mut self, inode: u64, at: IoCall, inputs: &[Input<'_>], event: &Event<'_>) {
-        match self.decrypt(inode, at.is_write) {
+        match self.decrypt(inode, at.is_write, event) {
             Some(()) => self.take_bytes(inode, at, inputs, event),
             None => self.pairing.tls.miss(inode, event.ended),
         }
@@ -68,7 +68,7 @@ impl Update<'_> {
 
     /// Makes sure that the connection is paired from its plaintext. `None` if that must wait for the
     /// client, because the request that this reply answers was seen only as ciphertext.
-    fn decrypt(&mut self, inode: u64, is_write: bool) -> Option<()> {
+    fn decrypt(&mut self, inode: u64, is_write: bool, event: &Event<'_>) -> Option<()> {
         let tls = self.pairing.tls.get(inode)?;
         if tls.is_decrypted {
             return Some(());
@@ -76,6 +76,8 @@ impl Update<'_> {
         let connection = self.sockets.connection_mut(inode)?;
         let is_from_start = connection.is_seen_from_start && tls.has_missed_nothing();
         let has_missed_turn = tls.has_missed_turn();
+        let is_turn_of_call = !is_write
+            && matches!(event.kind, Kind::Fact(Fact::Plaintext(it)) if tls.has_turn_of(it.entered));
         if !is_from_start {
             let is_reply = |role| is_write == (role == RequestRole::Server);
             (!connection.role.is_some_and(is_reply)).then_some(())?;
@@ -89,14 +91,16 @@ impl Update<'_> {
             false => Stream::joined(Nanos(if has_missed_turn { 0 } else { u64::MAX })),
         };
         // The ciphertext of this very request has been taken for a request too.
+        let is_unanswered = self.open.oldest(inode).is_some_and(|it| !it.has_reply());
+        let keeps_turn = is_unanswered && !has_missed_turn && is_turn_of_call;
         let fate = match has_missed_turn {
             true => PairingStep::Unpaired,
             false => PairingStep::Withdrawn,
         };
-        for _ in 0..self.open.count_on(inode) {
+        for _ in usize::from(keeps_turn)..self.open.count_on(inode) {
             self.take_step(inode, fate.clone(), None);
         }
-        if let Some(missed) = self.pairing.tls.decrypt(inode, is_from_start) {
+        if let Some(missed) = self.pairing.tls.decrypt(inode, is_from_start, keeps_turn) {
             self.take_step(inode, missed, None);
         }
         Some(())
