@@ -87,10 +87,13 @@ impl Redactor {
                     .observe(event, &mut self.sockets, |sockets, open| {
                         self.pairing.follow(event, sockets, open)
                     });
-                match (event.kind, &mut self.pairing.ids) {
-                    (Kind::Syscall(syscall), Some(ids)) => note_ids(&syscall.call, ids),
-                    (Kind::Fact(Fact::Plaintext(it)), Some(ids)) => ids.note(it.session, it.bytes),
-                    _ => {}
+                let Some(ids) = &mut self.pairing.ids else {
+                    return;
+                };
+                if let Kind::Syscall(syscall) = event.kind {
+                    note_ids(&syscall.call, ids);
+                } else if let Kind::Fact(Fact::Plaintext(plaintext)) = event.kind {
+                    ids.note(plaintext.session, plaintext.bytes);
                 }
             })?;
             let (fixed, all, read) = is_call.then(|| self.without_data.pieces_read(joined))??;
