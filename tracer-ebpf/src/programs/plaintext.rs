@@ -1,5 +1,10 @@
 //! The program of `--tls`, which copies what a TLS library's read returns and its write is given.
 
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a key or a value that is passed by value is copied to the small eBPF stack"
+)]
+
 use core::ffi::c_void;
 
 use aya_ebpf::{
