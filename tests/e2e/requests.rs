@@ -1,5 +1,6 @@
 //! `--requests`, on programs whose requests are known. real_servers.rs tests real servers.
 
+mod files;
 mod following;
 mod http2;
 mod mysql;

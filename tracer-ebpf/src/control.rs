@@ -161,6 +161,8 @@ pub mod option {
         pub const FEW_FAULT_STACKS: u32 = 2;
         /// Reads and accepts on TCP sockets say when their data had arrived.
         pub const ARRIVALS: u32 = 1 << 8;
+        /// Some plan has a [`shortcut`](crate::plan::shortcut).
+        pub const SHORTCUTS: u32 = 1 << 9;
     }
 }
 

@@ -36,7 +36,8 @@ layouts! {
         pub args: u8,
         /// Bits of [`plan_flag`].
         pub flags: u8,
-        pub reserved: u16,
+        /// One of [`shortcut`], or 0. Only the native ABI's plans have one.
+        pub shortcut: u16,
     }
 
     /// One instruction of a plan. In the descriptions of [`op`], `X` is the register `x`, and `Y`
@@ -73,7 +74,8 @@ layouts! {
         pub bytes_left: u32,
         /// One of [`phase`].
         pub phase: u8,
-        /// Not 0 once a read has failed, as it does if the page is not resident.
+        /// Not 0 once a read has failed, as it does if the page is not resident, or if the
+        /// entry's steps were not run at all.
         pub cold: u8,
         /// Not 0 once [`op::DROP`] has run.
         pub dropped: u8,
@@ -100,6 +102,17 @@ pub mod plan_flag {
     /// The syscall does not return to its caller, so its stack is taken at the entry, as for an
     /// exec.
     pub const LEAVES: u8 = 128;
+}
+
+/// Work that the eBPF programs save on a syscall, where a report has no use for it. ptrace takes no
+/// shortcuts.
+pub mod shortcut {
+    /// The syscall is left out unless its first argument is a socket.
+    pub const ONLY_SOCKETS: u16 = 1;
+    /// The plan is run only if the syscall blocks: at the exit, or by a scan. Waits must be traced.
+    pub const DEFERRED: u16 = 2;
+    /// Like `DEFERRED`, if the first argument is a regular file.
+    pub const DEFERRED_ON_FILES: u16 = 3;
 }
 
 pub mod register {

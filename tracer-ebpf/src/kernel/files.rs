@@ -15,7 +15,7 @@ use rtrace_ebpf::{
 use super::{
     capture::{Capture, NAME_MAX},
     handles,
-    memory::{Address, DONE, GO_ON, at_most, opaque, repeat, store_word},
+    memory::{Address, DONE, GO_ON, at_most, clear, opaque, repeat, store_word},
     path_walk::PathWalk,
     pids,
     task::KernelTask,
@@ -134,7 +134,7 @@ pub fn tcp_socket(task: KernelTask, fd: i32) -> Address {
 
 /// The `struct file` of `fd` in a `files_struct`, or null if `fd` is not open.
 #[inline(always)]
-fn open_file(files: Address, fd: i32) -> Address {
+pub fn open_file(files: Address, fd: i32) -> Address {
     let table = files.follow(at!(files_table));
     if fd as u32 >= table.read::<u32>(at!(table_len)) {
         return Address(0);
@@ -315,10 +315,8 @@ fn begin_names_of_root(capture: &mut Capture) {
 fn describe_socket(described: &mut DescribedSocket, socket: Address) -> u32 {
     let sock = socket.follow(at!(socket_sock));
     let ends = &mut described.socket;
-    // SAFETY: a `Socket` is 8-aligned, is seven words long (asserted below), and is valid when
-    // zeroed.
-    unsafe { (&raw mut *ends).cast::<[u64; 7]>().write_volatile([0; 7]) };
-    const { assert!(size_of::<Socket>() == 7 * 8) };
+    // SAFETY: a `Socket` is plain integers.
+    unsafe { clear(ends) };
     ends.family = sock.read(at!(sock_family));
     ends.kind = sock.read(at!(sock_kind));
     ends.protocol = sock.read(at!(sock_protocol));

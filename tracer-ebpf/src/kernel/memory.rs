@@ -135,6 +135,20 @@ pub unsafe fn store_word(to: *mut u64, word: u64) {
     unsafe { asm!("*(u64 *)({0} + 0) = {1}", in(reg) to, in(reg) word, options(nostack)) };
 }
 
+/// Zeroes a small structure a word at a time. The compiler would call a loop over its bytes.
+///
+/// # Safety
+///
+/// `T` must be plain integers.
+#[inline(always)]
+pub unsafe fn clear<T>(value: &mut T) {
+    const { assert!(align_of::<T>() == 8) };
+    for index in 0..size_of::<T>() / 8 {
+        // SAFETY: the word is aligned and inside the value, for which zeros are valid.
+        unsafe { (&raw mut *value).cast::<u64>().add(index).write_volatile(0) };
+    }
+}
+
 #[inline(always)]
 pub fn add_atomically(counter: &mut u64, amount: u64) {
     // SAFETY: a reference is valid and aligned, and only its target is written. This is assembly

@@ -31,6 +31,7 @@ pub mod replaced_returns;
 pub mod returning;
 pub mod rings;
 pub mod runtimes;
+pub mod shortcuts;
 pub mod snapshot;
 pub mod stack_changes;
 pub mod state;

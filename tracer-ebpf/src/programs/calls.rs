@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role, stage},
-    piece::{self, Site, Spent, phase},
+    piece::{self, Site, phase},
     plan::{CallPlan, NUMBERS, Plans, is_error, plan_flag, register},
     record::{Call, call_flag, kind},
 };
@@ -13,12 +13,12 @@ use crate::kernel::{
     arrivals,
     capture::{CallBody, Capture},
     maps::{control, count, count_lost, plans},
-    memory::{Address, at_most, now},
+    memory::{Address, at_most, clear, now},
     pristine,
     reader::TaskReader,
     runtimes::tasks,
     settings::{fresh, on},
-    stack_changes,
+    shortcuts, stack_changes,
     state::{self, TrackedTask, progress},
     targets,
     task::KernelTask,
@@ -28,6 +28,8 @@ use crate::kernel::{
 pub const NO_CALL: u32 = u32::MAX;
 /// Plan flags of syscalls whose user stack is gone by the exit.
 const LEAVES_STACK: u8 = plan_flag::EXECS | plan_flag::LEAVES;
+/// In `PlanRun::cold`: a shortcut has put the plan off.
+const DEFERRED: u8 = 2;
 const EFAULT: i64 = 14;
 /// Offsets in the perf events of `raw_syscalls`.
 const NUMBER_FIELD: u32 = 8;
@@ -104,22 +106,24 @@ fn enter(registers: Address, number: u32) -> Option<()> {
         count(|counters| &mut counters.unreturned);
     }
     state.plan = *plan;
+    if shortcuts::drops(task, registers, plan) {
+        (state.capture.header.code, state.progress) = (number, progress::IN_DROPPED_CALL);
+        return None;
+    }
     let time = now();
     begin(&mut state.capture, task, registers, number, plan, time);
     tasks::add_to_call::<false>(task, &mut state.capture);
     if config!(measured) != 0 {
-        state.spent = Spent {
-            blocked: 0,
-            runnable: 0,
-            minor_faults: 0,
-            major_faults: 0,
-        };
+        // SAFETY: `Spent` is plain integers.
+        unsafe { clear(&mut state.spent) };
     }
     if arrivals::are_wanted() && plan.flags & plan_flag::READS != 0 {
         arrivals::note_receive_queue(state);
     }
     let capture = &mut state.capture;
-    if plan.entry != 0 {
+    if shortcuts::defers(task, registers, plan) {
+        capture.run.cold = DEFERRED;
+    } else if plan.entry != 0 {
         // A `PART` that is sent before the call ends needs a time too.
         capture.header.time = time;
         TaskReader::<false> { task, capture }.run(plans, plan.entry, phase::ENTRY);
@@ -231,8 +235,9 @@ fn exit(registers: Address, result: i64) -> Option<()> {
     }
     let state = state::of(task).filter(|state| state.role == role::TRACED)?;
     let is_first = core::mem::replace(&mut state.has_called, 1) == 0;
+    let is_paired = pair(state, number)?;
     let time = now();
-    if !pair(state, number)? {
+    if !is_paired {
         let is_newborn =
             is_first && result == 0 && plan.flags & (plan_flag::SPAWNS | plan_flag::EXECS) != 0;
         if plan.flags & plan_flag::WANTED == 0 || number == NO_CALL || is_newborn || is_ending() {
@@ -320,6 +325,30 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
         count_lost(kind::CALL);
         return None;
     }
+    if !(shortcuts::are_wanted() && state.capture.run.cold == DEFERRED && state.spent.blocked == 0)
+    {
+        finish_plan(task, state, plans);
+    }
+    if state.capture.run.dropped != 0 {
+        return None;
+    }
+    if arrivals::are_wanted() && state.plan.flags & (plan_flag::READS | plan_flag::ACCEPTS) != 0 {
+        arrivals::add_arrival(state);
+    }
+    let capture = &mut state.capture;
+    // The stack is taken last, so that a filtered-out syscall costs no copy.
+    if on(option::STACKS)
+        && (state.plan.flags & LEAVES_STACK == 0 || capture.body::<Call>().entered == 0)
+    {
+        stack_changes::of_caller(&capture.header);
+    }
+    send(state);
+    Some(())
+}
+
+/// Copies what is left to copy at a syscall's exit.
+#[inline(always)]
+fn finish_plan(task: KernelTask, state: &mut TrackedTask, plans: &Plans) {
     let capture = &mut state.capture;
     // The syscall has faulted in the pages that the entry could not read, so try again, unless an
     // exec has replaced the address space.
@@ -336,21 +365,6 @@ fn complete(task: KernelTask, state: &mut TrackedTask, plans: &Plans) -> Option<
         capture.run.registers[usize::from(register::RESULT)] = capture.body::<Call>().result as u64;
         TaskReader::<false> { task, capture }.run(plans, state.plan.exit, phase::EXIT);
     }
-    if capture.run.dropped != 0 {
-        return None;
-    }
-    if arrivals::are_wanted() && state.plan.flags & (plan_flag::READS | plan_flag::ACCEPTS) != 0 {
-        arrivals::add_arrival(state);
-    }
-    let capture = &mut state.capture;
-    // The stack is taken last, so that a filtered-out syscall costs no copy.
-    if on(option::STACKS)
-        && (state.plan.flags & LEAVES_STACK == 0 || capture.body::<Call>().entered == 0)
-    {
-        stack_changes::of_caller(&capture.header);
-    }
-    send(state);
-    Some(())
 }
 
 /// Sends the task's syscall record, with a `Spent` piece if waits or faults were measured.

@@ -27,3 +27,5 @@ pub mod selection;
 pub mod sketch;
 mod sockets;
 pub mod why;
+
+pub use sockets::{FdOperation, IoForm};

@@ -7,16 +7,18 @@ use crate::{
     report::Report,
     view::{FormatName, View},
 };
-use rtrace_analysis::evidence::Need;
+use rtrace_analysis::{FdOperation, IoForm, evidence::Need};
 use rtrace_capture::{
     BLOCKED_AFTER, CallCapture, CaptureSettings, EngineChoice, Inspection, StackCapture, Tallying,
     Targets,
 };
+use rtrace_ebpf::plan::shortcut;
 use rtrace_kernel::{
     bugs::READS_TAKE_A_LOCK,
     perf::{Rate, Sampling},
 };
 use rtrace_model::{CallOutcome, Nanos};
+use rtrace_syscall::add_shortcuts;
 
 /// An account of time looks up a wait's stack and its cause once the wait has lasted this long.
 const INSPECTED_AFTER: Nanos = Nanos(50_000_000);
@@ -134,16 +136,63 @@ fn calls(call_use: CallUse, view: &View, has_accounts: bool) -> Option<CallCaptu
                 ..CallCapture::new(&detail, &|_| true)
             }
         }
-        CallUse::SocketData(is_needed) => CallCapture {
-            arrivals: true,
-            ..CallCapture::new(&detail, &|name| has_accounts || is_needed(name))
-        },
+        CallUse::SocketData(is_needed) => {
+            let mut capture = CallCapture::new(&detail, &|name| has_accounts || is_needed(name));
+            add_shortcuts(
+                &mut capture.plans,
+                match has_accounts {
+                    true => shortcut_with_accounts,
+                    false => shortcut_without_accounts,
+                },
+            );
+            CallCapture {
+                arrivals: true,
+                ..capture
+            }
+        }
     };
     Some(CallCapture {
         blocked: has_accounts,
         blocked_after: INSPECTED_AFTER,
         ..capture
     })
+}
+
+/// Pairing requests takes only the syscalls on sockets.
+fn shortcut_without_accounts(name: &str) -> Option<u16> {
+    use FdOperation::{Close, Read, SendFile, Write};
+    matches!(
+        FdOperation::of(name)?,
+        Read(_) | Write(_) | SendFile | Close
+    )
+    .then_some(shortcut::ONLY_SOCKETS)
+}
+
+/// A request's account names a file or a path only if a syscall blocked on it. `close` has no
+/// shortcut, because its file is gone by the exit.
+fn shortcut_with_accounts(name: &str) -> Option<u16> {
+    use FdOperation::{Open, OpenAt, Read, Write};
+    const LOOK_UPS: [&str; 12] = [
+        "access",
+        "faccessat",
+        "faccessat2",
+        "fstat",
+        "getcwd",
+        "lseek",
+        "lstat",
+        "newfstatat",
+        "readlink",
+        "readlinkat",
+        "stat",
+        "statx",
+    ];
+    match FdOperation::of(name) {
+        Some(Open | OpenAt | Read(IoForm::Seekable) | Write(IoForm::Seekable)) => {
+            Some(shortcut::DEFERRED)
+        }
+        Some(Read(IoForm::Plain) | Write(IoForm::Plain)) => Some(shortcut::DEFERRED_ON_FILES),
+        _ => LOOK_UPS.contains(&name).then_some(shortcut::DEFERRED),
+    }
 }
 
 fn filtered_calls(call_use: CallUse, view: &View) -> CallCapture {

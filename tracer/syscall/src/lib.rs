@@ -39,7 +39,7 @@ mod width;
 pub use class::Classes;
 pub use decode::{Decoder, RawCall};
 pub use pieces::{CapturedPiece, pieces};
-pub use plan::plans;
+pub use plan::{add_shortcuts, plans};
 pub use row::SyscallRow;
 pub use signal::{signal_name, signal_number};
 pub use table::{all, by_name, lookup, name_of, netlink_protocol, numbers, result_of};

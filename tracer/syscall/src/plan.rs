@@ -25,6 +25,15 @@ pub fn plans(detail: &Detail, wanted: Wanted) -> Box<Plans> {
     plans_for(Abi::NATIVE, detail, wanted)
 }
 
+/// Gives the native ABI's plans the [`shortcut`](rtrace_ebpf::plan::shortcut) that `choose` returns
+/// for each syscall's name.
+pub fn add_shortcuts(plans: &mut Plans, choose: impl Fn(&str) -> Option<u16>) {
+    for (number, plan) in (0..).zip(&mut plans.calls[0][..NUMBERS]) {
+        let row = lookup(Abi::NATIVE, number);
+        plan.shortcut = row.and_then(|row| choose(row.name)).unwrap_or(0);
+    }
+}
+
 pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Plans> {
     let mut plans = Plans::new_box_zeroed().expect("out of memory for the syscall capture plans");
     let mut compiler = Compiler::new(detail);
@@ -36,7 +45,7 @@ pub(super) fn plans_for(native: Abi, detail: &Detail, wanted: Wanted) -> Box<Pla
             exit: 0,
             args: 6,
             flags: flags | width,
-            reserved: 0,
+            shortcut: 0,
         });
         let Some(abi) = abi else { continue };
         compiler.abi = abi;
@@ -69,7 +78,7 @@ impl Compiler<'_> {
             exit: 0,
             args,
             flags: row.plan_flags,
-            reserved: 0,
+            shortcut: 0,
         };
         let mut any = wanted(Some(row));
         if let Some(Indirect::Multiplexed(_, calls)) = row.indirect(self.abi) {

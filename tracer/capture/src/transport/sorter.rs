@@ -1,6 +1,6 @@
 //! Sorts the records of many ring buffers by time.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, hint::black_box};
 
 use anyhow::Result;
 
@@ -33,6 +33,9 @@ struct IndexEntry {
 impl RecordSorter {
     pub fn add(&mut self, frames: Vec<u8>) {
         let batch = self.first.wrapping_add(self.batches.len() as u32);
+        // Another CPU wrote the frames. Touching every cache line first lets the misses overlap,
+        // where the walk from record to record would wait for each in turn.
+        black_box(frames.iter().step_by(64).fold(0, |all, byte| all | byte));
         let mut latest = Nanos(0);
         let mut records = Frames { rest: &frames };
         let mut offset = 0;

@@ -2,6 +2,7 @@
 //! record, and each update costs the producer a cache miss.
 
 use std::{
+    hint::black_box,
     os::fd::{AsFd, BorrowedFd},
     slice,
     sync::atomic::{AtomicU32, Ordering},
@@ -16,6 +17,7 @@ use rtrace_model::FRAME_HEADER;
 
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
+const CACHE_LINE: usize = 64;
 
 /// An eBPF ring buffer. The consumer's and the producer's positions are each the first word of
 /// their own page.
@@ -54,6 +56,12 @@ impl EbpfRing {
             // overwrite them until the consumer position has passed them.
             out.extend_from_slice(unsafe { slice::from_raw_parts(data.add(start), end - start) });
         };
+        // The walk below finds each header from the one before, so it would wait for every cache
+        // miss in turn. These loads do not depend on each other, so their misses overlap.
+        for at in (0..held.min(most)).step_by(CACHE_LINE) {
+            // SAFETY: the word is aligned and within the mapping, and its value is not used.
+            black_box(unsafe { AtomicU32::from_ptr(data.add(at).cast()) }.load(Ordering::Relaxed));
+        }
         let (mut start, mut end) = (0, 0);
         while end < held.min(most) {
             // SAFETY: an aligned record header starts here, and the kernel writes its length

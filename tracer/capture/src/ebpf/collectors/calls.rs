@@ -41,6 +41,9 @@ impl Collector for CallCollector<'_> {
         setup.turn_on(option::SITE, calls.sites);
         setup.turn_on(option::HIDE_FAILED, calls.hide_failed);
         setup.turn_on(option::HIDE_SUCCESSFUL, calls.hide_successful);
+        if calls.plans.calls[0].iter().any(|it| it.shortcut != 0) {
+            setup.config.more_options |= option::more::SHORTCUTS;
+        }
         if calls.arrivals {
             setup.config.more_options |= option::more::ARRIVALS;
             setup.config.tick = clock::tick().0 as u32;
