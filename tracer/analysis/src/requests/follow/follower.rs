@@ -165,7 +165,12 @@ impl Follower {
                 };
                 self.threads.woken(task, &wait, now);
             }
-            Sign::Signal(key) => self.threads.signal(task, key, now),
+            Sign::TimedOut(address) => self.threads.note_timed_wait(task.pid, address),
+            Sign::Signal(key) => {
+                let mut trail = self.threads.take_loan(task.tid, now).unwrap_or_default();
+                self.tasks.credit(&mut trail.task, &trail.work);
+                self.threads.signal(task, key, trail, now);
+            }
             Sign::SignalRead(key) => self.collect(task, key, now),
             _ => self.threads.of(task).poll_waker = Some(waker?.0),
         }
@@ -179,21 +184,9 @@ impl Follower {
         if trails.is_empty() {
             pending.read(key, now);
         }
-        for trail in trails {
-            if let Some(work) = trail.task.and_then(|it| self.tasks.work_mut(it)) {
-                work.own.merge(trail.work.own.clone());
-                work.sent.unite(trail.work.sent.clone());
-                work.has_worker = true;
-            }
-            pending.take_up(
-                key,
-                Trail {
-                    task: None,
-                    ..trail
-                },
-                task.tid,
-                now,
-            );
+        for mut trail in trails {
+            self.tasks.credit(&mut trail.task, &trail.work);
+            pending.take_up(key, trail, task.tid, now);
         }
     }
 

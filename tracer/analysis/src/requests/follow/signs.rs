@@ -17,6 +17,7 @@ pub enum Sign {
     /// Each of these has the address of a futex.
     Wake(u64),
     Woken(u64),
+    TimedOut(u64),
 }
 
 /// An event loop that is woken through a pipe or a socket pair gets one byte for each wake-up.
@@ -32,6 +33,9 @@ impl Sign {
                 _ if call.name != "futex" => Self::None,
                 libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET if result > 0 => Self::Wake(address),
                 libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if result == 0 => Self::Woken(address),
+                libc::FUTEX_WAIT_BITSET if result == -i64::from(libc::ETIMEDOUT) => {
+                    Self::TimedOut(address)
+                }
                 _ => Self::None,
             };
         };

@@ -159,6 +159,13 @@ impl Follower {
 
     /// Ends a served request.
     pub fn end_served(&mut self, followed: Followed, id: u64, inode: u64) -> Found {
+        for work in followed
+            .job
+            .map(|it| self.threads.recall(it))
+            .unwrap_or_default()
+        {
+            self.tasks.credit(&mut { followed.job }, &work);
+        }
         let job = followed
             .job
             .and_then(|it| self.tasks.end(it, id, inode, followed.read));

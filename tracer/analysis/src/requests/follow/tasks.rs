@@ -173,6 +173,15 @@ impl Tasks {
         (found.serial == job.serial && may_serve).then_some(&mut found.work)
     }
 
+    /// Gives a worker's work to the job that it was for, if any, and only once.
+    pub fn credit(&mut self, job: &mut Option<TaskJob>, done: &Work) {
+        if let Some(work) = job.take().and_then(|it| self.work_mut(it)) {
+            work.own.merge(done.own.clone());
+            work.sent.unite(done.sent.clone());
+            work.has_worker = true;
+        }
+    }
+
     pub fn note_read(&mut self, inode: u64, reader: Reader) {
         *self.readers.entry(inode) = Some(reader);
     }

@@ -16,6 +16,8 @@ use crate::accounts::Generations;
 use rtrace_model::{Nanos, Pid, Task, Tid};
 
 const MOST_WAKES: usize = 4;
+const MOST_TIMED: usize = 4;
+const MOST_WORKERS: usize = 256;
 const MOST_SIGNALS: usize = 16;
 const MOST_MAILBOXES: usize = 1 << 10;
 /// Futexes that are closer than this belong to one lock or condition variable.
@@ -26,6 +28,10 @@ pub struct FollowedThreads {
     threads: FxHashMap<Tid, FollowedThread>,
     /// The trails of the workers that have written to an event loop's eventfd or pipe, by its key.
     mailboxes: Generations<(Pid, u64), (Nanos, Vec<Trail>), MOST_MAILBOXES>,
+    /// The threads that may be working for a task.
+    workers: Vec<Tid>,
+    /// The futexes of each process's latest waits with a timeout.
+    timed: Generations<Pid, VecDeque<u64>, MOST_MAILBOXES>,
 }
 
 #[derive(Default)]
@@ -45,9 +51,6 @@ pub struct FollowedThread {
     wakes: VecDeque<Wake>,
     /// The futex through which the thread last gave its trail to another.
     lent_on: u64,
-    /// The futexes of its latest wake-up and its latest wait with a timeout. A wait near those is for
-    /// a lock such as the GIL, and not for new work.
-    lock_like: [u64; 2],
     /// The thread that has taken a trail from this one's current syscall.
     borrower: Option<Tid>,
 }
@@ -124,7 +127,35 @@ impl FollowedThreads {
                 ..creator.clone()
             });
             thread.borrow(tid, trail, Some(Loan::default()), now);
+            self.add_worker(creator.tid, tid);
         }
+    }
+
+    fn add_worker(&mut self, lender: Tid, worker: Tid) {
+        if self.get_mut(lender).is_some_and(|it| it.has_tasks) && !self.workers.contains(&worker) {
+            self.workers.truncate(MOST_WORKERS - 1);
+            self.workers.insert(0, worker);
+        }
+    }
+
+    /// The work of the threads that have not yet reported back to a job. A busy loop can find a
+    /// worker's result before the worker has woken it.
+    pub fn recall(&mut self, job: TaskJob) -> Vec<Work> {
+        let mut recalled = Vec::new();
+        self.workers.retain(|tid| {
+            let trail = self.threads.get_mut(tid).and_then(|it| it.pending.latest());
+            let Some(trail) = trail.filter(|it| it.loan.is_some()) else {
+                return self
+                    .threads
+                    .get(tid)
+                    .is_some_and(|it| !it.pending.is_empty());
+            };
+            if trail.task.take_if(|it| it.is_same(job)).is_some() {
+                recalled.push(trail.work.clone());
+            }
+            true
+        });
+        recalled
     }
 
     /// Call this for each syscall of a thread. Returns whether another thread has taken a trail from
@@ -151,7 +182,6 @@ impl FollowedThreads {
     /// `task` has woken a thread that waited on a futex.
     pub fn wake(&mut self, task: &Task, job: Option<TaskJob>, address: u64, span: (Nanos, Nanos)) {
         let thread = self.of(task);
-        thread.lock_like[0] = address;
         if let Some(trail) = thread.lend(job, span.0) {
             thread.wakes.truncate(MOST_WAKES - 1);
             thread.wakes.push_front(Wake {
@@ -162,16 +192,27 @@ impl FollowedThreads {
         }
     }
 
+    pub fn note_timed_wait(&mut self, pid: Pid, address: u64) {
+        let timed = self.timed.entry(pid);
+        timed.retain(|it| it.abs_diff(address) >= NEAR);
+        timed.truncate(MOST_TIMED - 1);
+        timed.push_front(address);
+    }
+
     /// `task` has returned from a futex wait. An idle thread takes any trail from its waker, and a
     /// thread that has a trail takes only a later part of that one.
     pub fn woken(&mut self, task: &Task, wait: &FutexWait, now: Nanos) -> Option<()> {
-        let thread = self.of(task);
         let is_near = |other: u64| other.abs_diff(wait.address) < NEAR;
-        let loan = thread.pending.latest().and_then(|it| it.loan);
         if wait.has_timeout {
-            thread.lock_like[1] = wait.address;
+            self.note_timed_wait(task.pid, wait.address);
         }
-        let is_for_lock = thread.lock_like.into_iter().any(is_near);
+        // Python's threads wait without a timeout for work. Most of their waits for the GIL have one.
+        let is_for_lock = self
+            .timed
+            .get(&task.pid)
+            .is_some_and(|it| it.iter().copied().any(is_near));
+        let thread = self.of(task);
+        let loan = thread.pending.latest().and_then(|it| it.loan);
         if loan.is_some_and(|it| is_near(it.address) || it.has_signalled && !is_for_lock) {
             thread.pending.clear();
         }
@@ -183,10 +224,9 @@ impl FollowedThreads {
             .pending
             .latest()
             .map(|it| (it.root, it.task, it.loan));
-        let (waker, time) = wait.waker?;
-        let waker = self.get_mut(waker)?;
-        // Python's threads wait without a timeout for work, and with one for the GIL.
-        if waker.has_tasks && wait.has_timeout {
+        let (lender, time) = wait.waker?;
+        let waker = self.get_mut(lender)?;
+        if waker.has_tasks && is_for_lock {
             return None;
         }
         let mut trail = if waker.returned < time {
@@ -212,19 +252,20 @@ impl FollowedThreads {
             Some(_) => return None,
         };
         self.of(task).borrow(task.tid, trail, loan, now);
+        self.add_worker(lender, task.tid);
         Some(())
     }
 
     /// `task` has written to the eventfd or pipe with this key, which wakes an event loop.
-    pub fn signal(&mut self, task: &Task, key: u64, now: Nanos) {
-        let trail = self.take_loan(task.tid, now).unwrap_or_default();
+    pub fn signal(&mut self, task: &Task, key: u64, trail: Trail, now: Nanos) {
         let (time, trails) = self.mailboxes.entry((task.pid, key));
         trails.truncate(MOST_SIGNALS - 1);
         trails.push(trail);
         *time = now;
     }
 
-    fn take_loan(&mut self, worker: Tid, now: Nanos) -> Option<Trail> {
+    /// Ends the work that a thread was woken for, and returns its trail.
+    pub fn take_loan(&mut self, worker: Tid, now: Nanos) -> Option<Trail> {
         let pending = &mut self.get_mut(worker)?.pending;
         let trail = pending.copy(now).filter(|it| it.loan.is_some())?;
         pending.clear();

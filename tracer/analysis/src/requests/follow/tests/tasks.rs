@@ -157,33 +157,38 @@ fn a_task_that_was_at_work_before_the_request_came_gives_it_no_time() {
 }
 
 #[test]
-fn a_new_threads_time_goes_to_the_task_that_started_it_once_it_wakes_the_loop() {
+fn a_new_threads_time_goes_to_the_task_that_started_it_even_if_the_loop_finds_the_result_unwoken() {
     let (worker, wakeups) = (thread(1, 2), crate::sketch::pipe(30));
-    let shown = serve("app", |trace, it| {
-        it.requests(trace, 0, &[ONE]);
-        trace.fork(&it.main, 0, &worker);
-        trace.in_task(Asyncio, 1, |trace| {
-            trace.call(&it.main, 0..0, call("clone3").returning(2))
+    for is_woken in [true, false] {
+        let shown = serve("app", |trace, it| {
+            it.requests(trace, 0, &[ONE]);
+            trace.fork(&it.main, 0, &worker);
+            trace.in_task(Asyncio, 1, |trace| {
+                trace.call(&it.main, 0..0, call("clone3").returning(2))
+            });
+            it.sleep(trace, 0..10, TWO);
+            it.requests(trace, 10, &[TWO]);
+            for time in [100, 200, 300] {
+                trace.at("crunch").sample(&worker, time);
+                suspended(trace, Asyncio, 1, "to_thread", time);
+            }
+            trace.call(&worker, 400..400, call("getpid"));
+            it.sleep(trace, 10..400, 9);
+            if is_woken {
+                trace.call(
+                    &worker,
+                    400..400,
+                    call("write").on(9, &wakeups).moving("\0"),
+                );
+                trace.call(
+                    &it.main,
+                    400..400,
+                    call("read").on(10, &wakeups).moving("\0"),
+                );
+            }
+            trace.in_task(Asyncio, 1, |trace| it.replies(trace, 400, &[ONE]));
         });
-        it.sleep(trace, 0..10, TWO);
-        it.requests(trace, 10, &[TWO]);
-        for time in [100, 200, 300] {
-            trace.at("crunch").sample(&worker, time);
-            suspended(trace, Asyncio, 1, "to_thread", time);
-        }
-        trace.call(
-            &worker,
-            400..400,
-            call("write").on(9, &wakeups).moving("\0"),
-        );
-        it.sleep(trace, 10..400, 9);
-        trace.call(
-            &it.main,
-            400..400,
-            call("read").on(10, &wakeups).moving("\0"),
-        );
-        trace.in_task(Asyncio, 1, |trace| it.replies(trace, 400, &[ONE]));
-    });
-    let main = &causes(on(&shown, ONE))[0];
-    assert_eq!((main.time, function(main)), (ms(400), Some("crunch")));
+        let main = &causes(on(&shown, ONE))[0];
+        assert_eq!((main.time, function(main)), (ms(400), Some("crunch")));
+    }
 }
