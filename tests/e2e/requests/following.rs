@@ -17,7 +17,10 @@ mod host {
         let driver = format!("{PROGRAMS}/relay.py");
         let mut target = Process::start(&mut command(&[&[PYTHON, &driver], words].concat()));
         let pids = format!("{},{}", target.fact("relay"), target.pid());
-        let live = Live::attach(&format!("--requests -v {options} -p {pids}"));
+        let mut live = Live::attach(&format!("--requests -v {options} -p {pids}"));
+        if !options.contains("--duration") {
+            live.wait_for("a poll", |line| line["name"] == "GET /poll");
+        }
         target.send("\n");
         (live.finish(), target.finish().succeeded())
     }
