@@ -303,7 +303,7 @@ fn the_sources_of_a_run_keep_their_names_and_may_be_added_to() {
     stored["sources"] = serde_json::json!({
         "engine": "ptrace", "calls": "some", "waits": true, "minor_faults": true, "major_faults": true, "uring": true,
         "functions": true, "heap": true, "samples": true, "off_cpu": true, "guests": true, "command_lines": true,
-        "request_steps": true, "cpu_times": true, "stacks": true, "current_tasks": true, "attached": true,
+        "request_steps": true, "tls": true, "cpu_times": true, "stacks": true, "current_tasks": true, "attached": true,
     });
     let written = Run {
         sources: sources(&stored),
