@@ -24,9 +24,8 @@ class Upstream(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        fixed = {"/small": 0.003, "/poll": 0}.get(self.path)
-        is_queued = self.path.startswith("/queued")
-        time.sleep(0.05 if is_queued else random.random() / 100 if fixed is None else fixed)
+        delays = {"small": 0.003, "poll": 0, "queued": 0.05}
+        time.sleep(delays.get(self.path.split("/")[1], random.random() / 100))
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
 
     def log_message(self, *_):
@@ -106,4 +105,7 @@ elif sys.argv[1] == "queue":
 elif sys.argv[1] == "one":
     drive([sys.executable, __file__, "asyncio"], [sys.argv[2]])
 else:
-    drive(sys.argv[1:], [f"/{'pause' if n % 4 == 0 else 'pass'}/{n}" for n in range(REQUESTS)])
+    drive(
+        sys.argv[1:],
+        [f"/{'pause' if n % 4 == 0 else 'pass'}/{n}" for n in range(REQUESTS)],
+    )

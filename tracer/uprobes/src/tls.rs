@@ -18,7 +18,10 @@ use super::{
     sites::{Hazard, SiteRequirements},
 };
 use rtrace_capture::ebpf::UprobePlan;
-use rtrace_stacks::{elf::look_up, runtimes::CodeConventions};
+use rtrace_stacks::{
+    elf::look_up,
+    runtimes::{self, CodeConventions},
+};
 
 /// A function's name, its operation, and the meaning of each argument.
 type TlsFunction = (&'static str, u64, &'static [usize]);
@@ -47,7 +50,8 @@ impl ProbedFile {
             let found = OPENSSL.map(|it| Some((it, look_up(&self.elf, it.0)?)));
             plans.extend(self.plan_library(found, &CodeConventions::C, limit));
         }
-        if self.conventions.tasks.is_some() {
+        // Go passes arguments in registers in every version whose function table can be read.
+        if self.conventions.tasks.is_some() && runtimes::function_table(&self.elf).is_ok() {
             let found = GO.map(|it| {
                 let mut all = self.symbols().functions();
                 Some((it, all.find(|(name, ..)| *name == it.0.as_bytes())?.1))

@@ -80,7 +80,7 @@ pub fn suggests_interpreter(path: &Path) -> bool {
 
 /// A runtime's own table of the functions in this file. The error has the runtime's name, and the
 /// reason why its table is not understood.
-pub(crate) fn function_table(
+pub fn function_table(
     elf: &Elf,
 ) -> Result<Option<Box<dyn FunctionTable>>, (&'static str, &'static str)> {
     let read = RUNTIMES.iter().find_map(|it| {

@@ -15,6 +15,9 @@ const LONGEST_PENDING: Nanos = Nanos(20_000_000);
 const MOST_GLANCES: u32 = 8;
 /// A timeout is rounded to milliseconds, and is computed a little before its poll.
 const TIMER_MARGIN: Nanos = Nanos(2_000_000);
+/// Node and asyncio often poll without a timeout. The last one that they gave still counts for this
+/// long, since few of the timers that were set meanwhile are as short.
+const LASTING_TIMEOUT: Nanos = Nanos(10_000_000);
 /// Go shows nothing of its timers. There, a trail counts only if its requests took this long, and
 /// all but 1/25 of their parent's time. Other requests begin and end so close to it only by rare chance.
 const LONG_IN_GO: Nanos = Nanos(50_000_000);
@@ -67,6 +70,10 @@ pub struct PendingReads {
     reads: Vec<PendingRead>,
     /// The earliest time at which the thread's event loop may run a timer. `None` if it has no loop.
     timer: Option<Nanos>,
+    /// `timer` comes from the latest poll, and not from an earlier one.
+    is_timer_exact: bool,
+    /// The end of the latest poll that had a timeout.
+    last_timeout: Nanos,
     /// How many times the thread has turned to something new since it polled.
     turns: u32,
 }
@@ -106,13 +113,16 @@ impl PendingReads {
     /// `None` if the timeout was 0, or is not known.
     pub fn poll(&mut self, has_slept: bool, deadline: Option<Nanos>, now: Nanos) {
         self.turns = 0;
-        self.timer = Some(match (deadline, self.timer) {
-            (Some(deadline), _) => deadline - TIMER_MARGIN,
-            // The callbacks since the last timeout may have set timers, which take a millisecond or more.
-            (None, Some(timer)) if self.manner == Manner::Later && !has_slept => {
-                timer.min(self.reads.first().map_or(now, |it| it.time + TIMER_MARGIN))
+        self.is_timer_exact = deadline.is_some();
+        self.timer = Some(match deadline {
+            Some(deadline) => {
+                self.last_timeout = now;
+                deadline - TIMER_MARGIN
             }
-            (None, _) => now,
+            None => self
+                .timer
+                .unwrap_or(now)
+                .min(self.last_timeout + LASTING_TIMEOUT),
         });
         if has_slept || self.manner != Manner::Later {
             return self.reads.clear();
@@ -235,7 +245,7 @@ impl PendingReads {
         let mut trail = self.copy(now);
         if let Some(trail) = &mut trail {
             let is_first = trail.work.sent.is_empty() && !trail.work.has_worker && self.turns == 1;
-            let is_certain = self.timer.is_some() && !(trail.is_doubtful || trail.is_shared);
+            let is_certain = self.is_timer_exact && !(trail.is_doubtful || trail.is_shared);
             trail.is_direct = is_first && is_certain && self.runs_callbacks_to_their_end();
         }
         let (last, earlier) = self.reads.split_last_mut()?;
