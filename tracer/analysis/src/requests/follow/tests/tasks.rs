@@ -162,6 +162,7 @@ fn a_new_threads_time_goes_to_the_task_that_started_it_even_if_the_loop_finds_th
     for is_woken in [true, false] {
         let shown = serve("app", |trace, it| {
             it.requests(trace, 0, &[ONE]);
+            trace.in_task(Asyncio, 1, |trace| trace.call(&it.main, 0..0, call("mmap")));
             trace.fork(&it.main, 0, &worker);
             trace.in_task(Asyncio, 1, |trace| {
                 trace.call(&it.main, 0..0, call("clone3").returning(2))
