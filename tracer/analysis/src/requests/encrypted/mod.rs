@@ -242,7 +242,8 @@ impl TlsConnections {
                 "tls_not_read",
                 format!(
                     "TLS still hides the names and statuses of the requests on {connections}: \
-                     rtrace reads only OpenSSL and BoringSSL with their symbols, and Go's crypto/tls"
+                     rtrace reads only OpenSSL and BoringSSL with their symbols, and crypto/tls \
+                     from Go 1.18"
                 ),
             )
             .remedy("--requests --tls on the program at the other end, or on a proxy between them"),
