@@ -326,11 +326,11 @@ impl Finisher {
         if (reply.account.is_none() || found.work.has_worker)
             && (found.is_timed || !children.is_empty())
         {
-            let is_timed = found.is_timed;
+            let knows_cpu = found.is_timed && !found.has_gap;
             let partial = breakdown::partial_account(found, &children, span);
             let known = partial.items.iter().map(|it| it.time).sum::<Nanos>();
             if reply.account.is_none() || known.is_most_of(partial.wall) {
-                cpu = is_timed.then(|| breakdown::cpu_time(&partial));
+                cpu = knows_cpu.then(|| breakdown::cpu_time(&partial));
                 reply.account = Some(partial).filter(|it| !it.items.is_empty());
             }
         }

@@ -105,7 +105,7 @@ fn main_cause(account: &TimeAccount) -> Option<AccountedCause> {
     {
         absorb(&mut main, other.clone());
         // Only samples have sites, and a thread is at the same place whether or not it is preempted.
-        let sampled = main.sites.iter().map(|it| it.1.0).sum::<u64>().max(1);
+        let sampled = main.sites.iter().map(|it| it.1).sum::<Nanos>().0.max(1);
         let scale = main.time.0 as f64 / sampled as f64;
         if account
             .time_of(ThreadActivity::User)

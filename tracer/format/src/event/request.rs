@@ -227,7 +227,7 @@ pub fn schema() -> EventSchema {
         maybe("by_turns", Boolean, "Its reply was taken to be all that came before the next request"),
         always("overlapped", Boolean, "Its thread had other requests open at the same time"),
         maybe("finished_by", Integer, "The thread that had the end of the reply, if that is another"),
-        always("cpu_ns", Integer, "The CPU time of the request's own threads and tasks, or null if they could not be followed").or_null(),
+        always("cpu_ns", Integer, "The CPU time of the threads and tasks that were shown to work for this request, or null if none was").or_null(),
         always("blocked_ns", Integer, "The time blocked or queued, or null unless one thread worked only for this request").or_null(),
         always("runq_ns", Integer, "The time waiting for a CPU, or null when blocked_ns is").or_null(),
         maybe("folded", objects(call), "The groups of five or more small requests that were sent for this one, whether or not they have lines of their own"),

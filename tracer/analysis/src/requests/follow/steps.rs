@@ -39,6 +39,8 @@ pub struct Found {
     pub suspensions: Vec<Suspension>,
     /// `work` has the request's time, and not only the requests that were sent for it.
     pub is_timed: bool,
+    /// Some of its CPU time is known to be missing.
+    pub has_gap: bool,
     /// The request came in one read with others, so this holds only if its reply went out alone.
     pub is_shared: bool,
 }
@@ -177,6 +179,7 @@ impl Follower {
         if let Some(trail) = followed.trail {
             // Where the reply names a task, the thread's time may have been any task's.
             found.is_timed = followed.job.is_none() && !trail.is_shared;
+            found.has_gap = trail.has_gap && job.is_none();
             (found.work, found.is_shared) = (trail.work, trail.is_shared);
         }
         if let Some(job) = job {

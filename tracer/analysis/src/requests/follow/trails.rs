@@ -33,6 +33,8 @@ pub struct Trail {
     pub is_doubtful: bool,
     /// The trail is still in the callback of its first read, which is the only one since the poll.
     pub is_direct: bool,
+    /// Some of its time on a CPU could not be told from that of other work.
+    pub has_gap: bool,
     /// The task that handed this work to a thread.
     pub task: Option<TaskJob>,
     /// Set while a thread has the trail only because it was woken.
@@ -226,7 +228,9 @@ impl PendingReads {
 
     /// A copy of the trail for which the program is most likely acting.
     pub fn copy(&self, now: Nanos) -> Option<Trail> {
-        let mut trail = self.reads.last()?.trail.clone()?;
+        let last = self.reads.last()?;
+        let mut trail = last.trail.clone()?;
+        trail.has_gap |= !last.is_running;
         trail.is_doubtful |= !self.has_one_cause(now);
         Some(trail)
     }
@@ -279,7 +283,8 @@ impl PendingReads {
         let has_twin =
             self.reads[..index].iter().any(is_own) && !self.runs_callbacks_to_their_end();
         let read = &mut self.reads[index];
-        let trail = read.trail.as_ref()?;
+        let trail = read.trail.as_mut()?;
+        trail.has_gap |= !read.is_running;
         if trail.is_shared && trail.work.sent.is_empty() {
             read.is_running = false;
             read.has_effect = true;

@@ -89,6 +89,17 @@ fn nginx_and_node_keep_a_parent_that_was_read_after_a_request_with_no_effect() {
 }
 
 #[test]
+fn a_request_whose_callback_cannot_be_told_from_anothers_has_no_cpu_time() {
+    let shown = serve("node", |trace, it| {
+        it.requests(trace, 0, &[ONE, TWO]);
+        it.requests(trace, 10, &[UP]);
+        it.sleep(trace, 10..300, UP);
+        it.replies(trace, 300, &[UP, TWO]);
+    });
+    assert_eq!((parent(&shown, UP), on(&shown, TWO).cpu), (Some(TWO), None));
+}
+
+#[test]
 fn a_request_on_a_new_connection_is_for_whoever_connected() {
     let shown = serve("nginx", |trace, it| {
         it.requests(trace, 0, &[ONE]);
