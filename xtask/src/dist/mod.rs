@@ -76,15 +76,24 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn build(arch: Arch) -> Result<PathBuf> {
     let mut cargo = shell::cargo();
-    cargo.args(["build", "--locked", "--profile", "dist", "--bin", "rtrace"]);
+    cargo.args([
+        "rustc",
+        "--locked",
+        "--profile",
+        "dist",
+        "--package",
+        "rtrace",
+        "--bin",
+        "rtrace",
+    ]);
     binaries::for_target(&mut cargo, arch, "std,panic_abort")?;
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
-    // The binary is stripped and aborts on a panic, so nothing needs the tables that unwind its stack.
-    flags.push("-Cforce-unwind-tables=no".to_owned());
     if matches!(arch, Arch::X86_64) {
         // The x86-64 binary is position-independent, unlike arm64's. Packing its relocations saves
         // 0.7 MB, and needs glibc 2.36 or later on the machine that builds it.
         flags.push("-Clink-arg=-Wl,-z,pack-relative-relocs".to_owned());
+        // Its linker is LLD, which can also merge functions that have the same machine code.
+        cargo.args(["--", "-Clink-arg=-Wl,--icf=all"]);
     }
     flags.extend(binaries::hiding_folders()?);
     cargo
