@@ -134,6 +134,7 @@ impl Stream {
     /// Goes on in HTTP/2 from its middle, and withdraws what was taken for a request until now.
     fn join_http2(&mut self, role: RequestRole, is_write: bool, search: Search) {
         let mut conversation = mem::take(&mut self.conversation);
+        self.progress.extend(conversation.progress());
         conversation.lose_track();
         (self.progress).extend(conversation.progress().map(|_| Progress::Withdrawn));
         self.http2 = Some(Box::new(Http2::joined(role, is_write, search)));
