@@ -132,6 +132,8 @@ impl Session<'_> {
         let flags = Vec::from_iter(flags.filter(|it| self.knows_tls || **it != "--tls"));
         let start = |extension: &str, format: &[&str]| {
             let file = self.answers.join(format!("{name}.{extension}"));
+            // An earlier run's file would pass for a sign that rtrace has started.
+            fs::write(&file, "")?;
             let mut command = tied_to_xtask();
             command
                 .arg(self.rtrace)

@@ -290,6 +290,7 @@ impl Finisher {
                 })),
                 began: state.began,
                 queued: reply.unread.longest,
+                served: None,
             };
             let sent = reply.sent.as_ref().map_or(Weak::new(), Arc::downgrade);
             output.add_sent(state.into_finished(reply, outcome, loose), sent);
@@ -353,6 +354,7 @@ impl Finisher {
                 legs: breakdown::legs(&children),
                 began: state.began,
                 queued,
+                served: Some(id),
             };
             let request = Arc::new(state.named(&outcome.0));
             self.joins.add_occupant(occupied, request.clone());
@@ -375,6 +377,7 @@ impl Finisher {
 
     /// Call this for a request that is about to be passed on.
     pub fn complete(&self, mut finished: FinishedRequest) -> FinishedRequest {
+        finished.loose.served = finished.loose.served.or(finished.request.parent);
         if let Some(account) = &mut finished.request.account
             && account.wall >= NOTABLE
         {

@@ -56,6 +56,8 @@ pub struct Loose {
     pub began: Nanos,
     /// The longest time for which its data lay unread.
     pub queued: (Nanos, Nanos),
+    /// The served request that the account is about, or that it was sent for.
+    pub served: Option<u64>,
 }
 
 pub struct Served {
@@ -98,6 +100,13 @@ fn main_cause(account: &TimeAccount) -> Option<AccountedCause> {
     };
     let first = account.items.first()?;
     let mut main = first.clone();
+    // A collection is split by what its thread did meanwhile.
+    if let Some(suspect) = first.reason.suspect() {
+        let others = account.items[1..]
+            .iter()
+            .filter(|it| it.reason.suspect() == Some(suspect));
+        others.for_each(|it| absorb(&mut main, it.clone()));
+    }
     if let Some(other) = account.items[1..]
         .iter()
         .find(computes)
@@ -213,8 +222,13 @@ impl Joins {
                 _ => None,
             };
         }
-        // Without a request to its name, a reader may only have been slow to wake up.
         cause.chains.retain(|(chain, _)| {
+            // A request's own work can keep the loop from reading one of its replies.
+            let named = chain.first().and_then(|it| it.request.as_ref());
+            if named.is_some_and(|it| Some(it.id) == loose.served) {
+                return false;
+            }
+            // Without a request to its name, a reader may only have been slow to wake up.
             let unnamed = chain
                 .first()
                 .filter(|it| it.relation == Relation::Ahead && it.request.is_none());

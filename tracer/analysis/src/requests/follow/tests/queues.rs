@@ -1,7 +1,7 @@
 //! Time before the read, and chains that follow a request into another process.
 
 use super::*;
-use rtrace_model::{Relation, Suspect};
+use rtrace_model::{Relation, Suspect, TaskRuntime};
 
 fn request_names(cause: &AccountedCause) -> Vec<Option<String>> {
     let chain = cause.chain().into_iter();
@@ -57,6 +57,28 @@ fn a_reply_that_lies_unread_is_the_blockers_fault_and_not_the_upstreams() {
             (main.time, request_names(main)),
             (ms(495), vec![Some("GET /two".into())])
         );
+    }
+}
+
+#[test]
+fn a_request_is_not_ahead_of_itself() {
+    let shown = serve("app", |trace, it| {
+        it.requests(trace, 0, &[ONE]);
+        trace.in_task(TaskRuntime::Asyncio, 1, |trace| {
+            it.requests(trace, 0, &[UP]);
+            trace.call(&it.main, 0..300, call("fsync").blocked(300));
+        });
+        it.sleep(trace, 300..300, UP);
+        trace.call(&it.main, 300..300, it.reply(UP).queued(290));
+        it.sleep(trace, 300..700, TWO);
+        trace.in_task(TaskRuntime::Asyncio, 1, |trace| {
+            it.replies(trace, 700, &[ONE])
+        });
+    });
+    for fd in [ONE, UP] {
+        let mut causes = causes(on(&shown, fd)).iter();
+        let unread = causes.find(|it| it.reason.suspect() == Some(Suspect::Queue));
+        assert!(unread.unwrap().chain().is_empty());
     }
 }
 
