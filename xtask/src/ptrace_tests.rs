@@ -27,12 +27,14 @@ const MODULES: &[&str] = &[
     "wall_clock",
 ];
 
-/// The tests in [`MODULES`] that need what only eBPF can do: waits, faults, two tracers at once, or
-/// a target that keeps running while rtrace is stopped.
+/// The tests in [`MODULES`] that need what only eBPF can do: waits, faults, queue times, two tracers
+/// at once, or a target that keeps running while rtrace is stopped.
 const NEED_EBPF: &[&str] = &[
+    "a_blocked_open_is_named",
     "a_file_overwritten_before_it_could_be_read",
     "a_process_that_has_exited_still_unwinds",
     "a_wait_has_the_kernel_frames",
+    "a_worker_threads_cpu_time",
     "requests::host::",
     "requests::tls::",
     "after_the_timeout_each_launcher_waits",
@@ -41,7 +43,9 @@ const NEED_EBPF: &[&str] = &[
     "no_output_has_a_character",
     "one_recording_has_samples_calls_waits",
     "sigkill_leaves_the_command_running",
+    "time_in_the_accept_queue",
     "two_rtraces_see_the_same",
+    "under_load_the_counts_are_the_servers_own",
     "under_load_the_counts_are_those_of_nginxs_log",
     "without_k_there_are_no_stacks",
 ];
