@@ -40,9 +40,12 @@ mod host {
         fn start(programs: &str, wrapper: &str) -> Self {
             let scratch = Scratch::new();
             let folder = scratch.folder();
-            // The programs may lie in a folder that only root can enter.
-            let as_nobody =
-                format!("{AS_NOBODY} --inh-caps=+dac_read_search --ambient-caps=+dac_read_search");
+            // The programs may lie in a folder that only root can enter. initdb checks them with
+            // access(), which ignores capabilities without the securebit below.
+            let as_nobody = format!(
+                "{AS_NOBODY} --inh-caps=+dac_read_search --ambient-caps=+dac_read_search \
+                --securebits=+no_setuid_fixup"
+            );
             shell(&format!("cd {folder} && install -d -o nobody db && {as_nobody} {programs}/initdb -N -U shop -A trust db")).succeeded();
             let line = format!(
                 "exec {wrapper} {as_nobody} {programs}/postgres -D db -h '' -k {folder}/db -F"
