@@ -77,7 +77,7 @@ fn check_javascript() -> Result<()> {
 fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in shell::entries(folder)? {
-        if path.is_dir() {
+        if path.is_dir() && !path.ends_with("node_modules") {
             files.extend(files_in(&path, extension)?);
         } else if path.extension().is_some_and(|it| it == extension) {
             files.push(path);

@@ -2,6 +2,7 @@
 
 mod bench;
 mod binaries;
+mod browser;
 mod compare;
 mod dist;
 mod ebpf;
@@ -43,6 +44,8 @@ enum Task {
     Test(test::Options),
     /// Run the end-to-end tests, or one command, on other kernels in QEMU
     Vm(vm::Options),
+    /// Drive the HTML report and the Perfetto export in Chromium
+    Browser(browser::Options),
     /// Open each export format in the viewer that it is made for
     Viewers,
     /// Measure the cost of tracing, compared with strace, perf and bpftrace
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Task::Run { release, args } => run(release, &args),
         Task::Test(options) => test::run(&options),
         Task::Vm(options) => vm::run(&options),
+        Task::Browser(options) => browser::run(&options),
         Task::Viewers => viewers::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Parity(options) => parity::run(&options),

@@ -4,7 +4,7 @@
 
 pub mod firefox;
 pub mod flame;
-mod lives;
+pub mod lives;
 mod palette;
 pub mod perf_script;
 pub mod perfetto;
