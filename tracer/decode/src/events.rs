@@ -239,6 +239,8 @@ fn signal<'a>(header: &Header, info: &'a [u8; 48], decoder: &'a mut Decoder) -> 
         number: header.code,
         info: has_details.then(|| decoder.signal(info)),
         sender: (has_details && has_sender).then(|| is_known.then_some(Pid(sender as u32))),
+        sender_comm: None,
+        is_oom_kill: false,
         is_ignored: header.flags & signal_flag::IGNORED != 0,
     }
 }
@@ -273,6 +275,7 @@ fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
         blocked: woken.unwrap_or(record.time()) - Nanos(body.left),
         runnable,
         throttled: Nanos(throttled).min(runnable.unwrap_or_default()),
+        ran_instead: None,
         waker: match flags & wait_flag::WAKER {
             waker::TASK => Some(Waker::Task(Task::from(&body.waker))),
             waker::INTERRUPT => Some(Waker::Interrupt),
@@ -311,6 +314,8 @@ fn fault<'a>(record: &Record<'a>) -> Option<(u64, Fault<'a>)> {
         is_major: has(fault_flag::MAJOR),
         took: (fault.began != 0).then(|| record.time() - Nanos(fault.began)),
         mapping: has(fault_flag::MAPPED).then_some((mapping, fault.offset)),
+        access: None,
+        is_stack: has(fault_flag::STACK),
     };
     Some((fault.began, event))
 }

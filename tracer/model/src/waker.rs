@@ -8,14 +8,19 @@ pub enum Waker {
     Task(Task),
     Interrupt,
     SoftInterrupt,
+    /// A timer that expired, in an interrupt or a soft interrupt.
+    Timer {
+        is_soft: bool,
+    },
 }
 
 impl Waker {
+    /// The context in which the wake-up happened.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Task(_) => "task",
-            Self::Interrupt => "interrupt",
-            Self::SoftInterrupt => "softirq",
+            Self::Interrupt | Self::Timer { is_soft: false } => "interrupt",
+            Self::SoftInterrupt | Self::Timer { is_soft: true } => "softirq",
         }
     }
 }

@@ -175,6 +175,8 @@ impl Trace<'_> {
             is_major: true,
             took: Some(ms(span.end - span.start)),
             mapping: Some((Mapping::File(on.parsed()), 0)),
+            access: None,
+            is_stack: false,
         };
         self.send(Some(task), span, Kind::Fault(&fault));
     }
@@ -311,6 +313,7 @@ fn wait(state: TaskState, blocked: u64, runnable: u64) -> Wait {
         blocked: ms(blocked),
         runnable: Some(ms(runnable)),
         throttled: Nanos(0),
+        ran_instead: None,
         waker: None,
         interrupted: None,
         is_cut: false,

@@ -41,6 +41,7 @@ pub fn cause(item: &AccountedCause) -> String {
             Waker::Task(task) => units::task(task),
             Waker::Interrupt => "an interrupt".to_owned(),
             Waker::SoftInterrupt => "a soft interrupt".to_owned(),
+            Waker::Timer { .. } => "a timer".to_owned(),
         };
         let others = if item.wakers.len() > 1 && percent(*time, item.time) < 90.0 {
             " and others"

@@ -38,6 +38,7 @@ impl EventFormat for Wait {
             }
             Some(Waker::Interrupt) => put(out, ", woken by an interrupt"),
             Some(Waker::SoftInterrupt) => put(out, ", woken by a soft interrupt"),
+            Some(Waker::Timer { .. }) => put(out, ", woken by a timer"),
             None => {}
         }
         match self.runnable {
@@ -89,6 +90,7 @@ impl EventFormat for Wait {
                     Some(task),
                 )
             }
+            Some(Waker::Timer { .. }) => (b"woken by a timer".to_vec(), None),
             Some(_) => (b"woken by an interrupt".to_vec(), None),
             None => (Vec::new(), None),
         };

@@ -11,6 +11,28 @@ pub struct Fault<'a> {
     /// The mapping that contains the address, and the offset within it. `None` if another thread
     /// was changing the address space at the time.
     pub mapping: Option<(Mapping<'a>, u64)>,
+    /// What the instruction did with the memory. `None` if that is not known.
+    pub access: Option<Access>,
+    /// Whether the memory is known to be a thread's stack. Only the main thread's stack has the
+    /// name `[stack]`, and the others are `[anon]`.
+    pub is_stack: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+impl Access {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Execute => "execute",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

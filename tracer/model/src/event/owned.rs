@@ -62,6 +62,8 @@ impl OwnedEvent {
                 number,
                 info,
                 sender,
+                sender_comm,
+                is_oom_kill,
                 is_ignored,
             }) => {
                 let info = info.map(|values| self.keep_values(values));
@@ -69,6 +71,8 @@ impl OwnedEvent {
                     number,
                     info,
                     sender,
+                    sender_comm,
+                    is_oom_kill,
                     is_ignored,
                 })
             }
@@ -187,6 +191,8 @@ impl OwnedEvent {
             is_major,
             took,
             mapping,
+            access,
+            is_stack,
         } = *fault;
         match mapping {
             Some((Mapping::File(file), _)) => self.data = file.identity().into(),
@@ -202,6 +208,8 @@ impl OwnedEvent {
                 is_major,
                 took,
                 mapping,
+                access,
+                is_stack,
             },
             is_file,
         )

@@ -12,6 +12,9 @@ pub struct Wait {
     pub runnable: Option<Nanos>,
     /// The part of `runnable` for which the task's cgroup had used up its quota of CPU time.
     pub throttled: Nanos,
+    /// A thread of the process that had the CPU for more than half of `runnable`, if one did. Its
+    /// ids are 0 if it is outside rtrace's pid namespace.
+    pub ran_instead: Option<Task>,
     pub waker: Option<Waker>,
     /// If the wake-up came from a softirq, the task that was running on that CPU.
     pub interrupted: Option<Task>,
