@@ -30,47 +30,94 @@ const ARENA_SIZES: [u64; 2] = [1 << 20, 256 << 10];
 /// The name under which arenas are shown if the objects in them were not seen.
 const ARENAS: &str = "[Python's small objects]";
 
+/// Where the weights of allocations are added up.
+pub trait HeapTotals {
+    /// Who made an allocation.
+    type Owner: Clone;
+
+    fn add_allocated(&mut self, owner: &Self::Owner, stack: &Stack, weight: Weight);
+
+    /// Adds what is left of an allocation at the end of its process or of the trace.
+    fn add_held(&mut self, owner: &Self::Owner, stack: &Stack, weight: Weight);
+}
+
+pub(crate) struct HeapProfiles {
+    allocated: Profile,
+    held: Profile,
+}
+
 /// Who is charged for some memory.
 #[derive(Clone)]
-struct Maker {
-    owner: Owner,
+struct Maker<O> {
+    owner: O,
     stack: Stack,
     is_arena: bool,
 }
 
-#[derive(Default)]
-struct ProcessHeap {
+struct ProcessHeap<O> {
     /// Each block by its address, with the time of its allocation.
-    blocks: FxHashMap<u64, (Maker, Weight, Nanos)>,
-    mappings: Mappings<Maker>,
+    blocks: FxHashMap<u64, (Maker<O>, Weight, Nanos)>,
+    mappings: Mappings<Maker<O>>,
     /// The blocks in CPython's arenas are seen, so the arenas themselves must not count too.
     has_pooled_blocks: bool,
     /// The total of the arenas that were ever mapped.
-    arenas: Option<(Maker, Weight)>,
+    arenas: Option<(Maker<O>, Weight)>,
 }
 
-pub struct LiveAllocations {
-    processes: FxHashMap<Pid, ProcessHeap>,
+pub struct LiveAllocations<T: HeapTotals> {
+    processes: FxHashMap<Pid, ProcessHeap<T::Owner>>,
     /// Each stack without the allocator's frames, by its original.
     trimmed: FxHashMap<StackId, Stack>,
-    allocated: Profile,
-    /// What the processes that have been retired held at their end.
-    held: Profile,
+    pub totals: T,
 }
 
-impl Default for LiveAllocations {
+impl Default for HeapProfiles {
     fn default() -> Self {
         Self {
-            processes: FxHashMap::default(),
-            trimmed: FxHashMap::default(),
             allocated: Profile::new(Measure::Allocated),
             held: Profile::new(Measure::Held),
         }
     }
 }
 
-impl LiveAllocations {
-    pub fn observe(&mut self, event: &Event<'_>, task: &Task, owner: impl FnOnce() -> Owner) {
+impl HeapTotals for HeapProfiles {
+    type Owner = Owner;
+
+    fn add_allocated(&mut self, owner: &Owner, stack: &Stack, weight: Weight) {
+        self.allocated.add_weight(owner, stack, weight);
+    }
+
+    fn add_held(&mut self, owner: &Owner, stack: &Stack, weight: Weight) {
+        self.held.add_weight(owner, stack, weight);
+    }
+}
+
+impl HeapProfiles {
+    /// Fills `profile` with the bytes held or allocated, as its measure says, and makes the other
+    /// of the two its companion.
+    pub fn fill(self, profile: &mut Profile) {
+        let (own, other) = if profile.measure == Measure::Held {
+            (self.held, self.allocated)
+        } else {
+            (self.allocated, self.held)
+        };
+        own.entries()
+            .iter()
+            .for_each(|it| profile.add_weight(&it.owner, &it.stack, it.weight));
+        profile.companion = Some(other.into());
+    }
+}
+
+impl<T: HeapTotals> LiveAllocations<T> {
+    pub fn new(totals: T) -> Self {
+        Self {
+            processes: FxHashMap::default(),
+            trimmed: FxHashMap::default(),
+            totals,
+        }
+    }
+
+    pub fn observe(&mut self, event: &Event<'_>, task: &Task, owner: impl FnOnce() -> T::Owner) {
         if let Kind::Heap(change) = event.kind {
             match change.allocated {
                 Some((size, value)) => {
@@ -101,11 +148,11 @@ impl LiveAllocations {
 
     fn maker(
         &mut self,
-        owner: Owner,
+        owner: T::Owner,
         stack: Option<&Stack>,
         memory: HeapMemory,
         size: u64,
-    ) -> Maker {
+    ) -> Maker<T::Owner> {
         let mut stack = match stack {
             None => Stack::new([], None),
             // CPython's allocator is inlined or hidden, so the stack has no frame of it.
@@ -134,14 +181,27 @@ impl LiveAllocations {
         }
     }
 
-    fn allocate(&mut self, pid: Pid, change: HeapChange, maker: Maker, weight: Weight, now: Nanos) {
-        let (heap, address) = (self.processes.entry(pid).or_default(), change.address);
+    fn allocate(
+        &mut self,
+        pid: Pid,
+        change: HeapChange,
+        maker: Maker<T::Owner>,
+        weight: Weight,
+        now: Nanos,
+    ) {
+        let heap = self.processes.entry(pid).or_insert_with(|| ProcessHeap {
+            blocks: FxHashMap::default(),
+            mappings: Mappings::default(),
+            has_pooled_blocks: false,
+            arenas: None,
+        });
+        let address = change.address;
         if maker.is_arena {
             let none = || (maker.clone(), Weight::default());
             heap.arenas.get_or_insert_with(none).1 += weight;
         } else {
-            self.allocated
-                .add_weight(&maker.owner, &maker.stack, weight);
+            self.totals
+                .add_allocated(&maker.owner, &maker.stack, weight);
         }
         heap.has_pooled_blocks |= change.memory == HeapMemory::Pooled;
         if let HeapMemory::Mapping { .. } = change.memory {
@@ -176,31 +236,21 @@ impl LiveAllocations {
             .map(|(maker, weight, _)| (maker, *weight));
         let pieces = heap.mappings.pieces();
         let mappings = pieces.map(|(value, maker)| (maker, Weight { count: 1, value }));
-        let counts = |maker: &Maker| !(maker.is_arena && heap.has_pooled_blocks);
+        let counts = |maker: &Maker<_>| !(maker.is_arena && heap.has_pooled_blocks);
         for (maker, weight) in blocks.chain(mappings).filter(|it| counts(it.0)) {
-            self.held.add_weight(&maker.owner, &maker.stack, weight);
+            self.totals.add_held(&maker.owner, &maker.stack, weight);
         }
         if let Some((maker, weight)) = heap.arenas.as_ref().filter(|it| counts(&it.0)) {
-            self.allocated
-                .add_weight(&maker.owner, &maker.stack, *weight);
+            self.totals
+                .add_allocated(&maker.owner, &maker.stack, *weight);
         }
     }
 
-    /// Fills `profile` with the bytes held or allocated, as its measure says, and makes the other
-    /// of the two its companion.
-    pub fn close(mut self, profile: &mut Profile) {
+    /// Adds what every process still holds, at the end of the trace.
+    pub fn close(&mut self) {
         for pid in Vec::from_iter(self.processes.keys().copied()) {
             self.retire(pid);
         }
-        let (own, other) = if profile.measure == Measure::Held {
-            (self.held, self.allocated)
-        } else {
-            (self.allocated, self.held)
-        };
-        own.entries()
-            .iter()
-            .for_each(|it| profile.add_weight(&it.owner, &it.stack, it.weight));
-        profile.companion = Some(other.into());
     }
 }
 

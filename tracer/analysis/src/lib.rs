@@ -15,7 +15,7 @@ pub mod evidence;
 pub mod filter;
 pub mod first_profile;
 pub mod flight;
-mod heap;
+pub mod heap;
 pub mod identity;
 pub mod paths;
 pub mod profile;
@@ -28,4 +28,4 @@ pub mod sketch;
 mod sockets;
 pub mod why;
 
-pub use sockets::{FdOperation, IoForm};
+pub use sockets::{DescriptorUse, FdOperation, IoForm, Sockets, descriptor_uses};

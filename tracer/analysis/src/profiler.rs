@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{
     call_totals::UnknownCalls,
     evidence::{Need, affects},
-    heap::LiveAllocations,
+    heap::{HeapProfiles, LiveAllocations},
     profile::{Measure, Owner, Profile, is_clock},
 };
 use rtrace_model::{
@@ -19,6 +19,15 @@ use rtrace_model::{
 
 /// The kernel functions at the top of every wait's stack, which say nothing about its cause.
 const SCHEDULER: [&str; 3] = ["__schedule", "schedule", "schedule_timeout"];
+
+/// The frames of a wait's stack, without the scheduler's own.
+pub fn without_scheduler(frames: &[Arc<Frame>]) -> &[Arc<Frame>] {
+    let is_scheduler = |frame: &&Arc<Frame>| {
+        let symbol = frame.symbol.as_deref();
+        frame.kernel && symbol.is_some_and(|it| SCHEDULER.contains(&it))
+    };
+    &frames[frames.iter().take_while(is_scheduler).count()..]
+}
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
@@ -94,7 +103,7 @@ pub struct Profiler {
     leaf: Vec<u8>,
     unknown: UnknownCalls,
     /// The allocations so far, for a heap profile that is not finished yet.
-    heap: Option<LiveAllocations>,
+    heap: Option<LiveAllocations<HeapProfiles>>,
 }
 
 impl Profiler {
@@ -116,7 +125,8 @@ impl Profiler {
             derived: FxHashMap::default(),
             leaf: Vec::new(),
             unknown: UnknownCalls::default(),
-            heap: (subject.need() == Need::Heap).then(LiveAllocations::default),
+            heap: (subject.need() == Need::Heap)
+                .then(|| LiveAllocations::new(HeapProfiles::default())),
         }
     }
 
@@ -203,15 +213,8 @@ impl Profiler {
             kernel: self.subject != ProfileKind::Faults,
             ..Frame::default()
         });
-        let is_scheduler = |frame: &&Arc<Frame>| {
-            frame.kernel
-                && frame
-                    .symbol
-                    .as_deref()
-                    .is_some_and(|it| SCHEDULER.contains(&it))
-        };
         let frames = stack.map_or(&[][..], Stack::frames);
-        let frames = frames.iter().skip_while(is_scheduler).cloned();
+        let frames = without_scheduler(frames).iter().cloned();
         let frames = leaf.map(Arc::new).into_iter().chain(frames);
         let derived = Stack::new(frames, stack.and_then(Stack::cut));
         known.insert(self.leaf.clone(), derived.clone());
@@ -254,8 +257,9 @@ impl EventSink for Profiler {
     }
 
     fn finish(&mut self, now: Nanos, _wall: Nanos) -> Result<()> {
-        if let Some(allocations) = self.heap.take() {
-            allocations.close(&mut self.profile);
+        if let Some(mut allocations) = self.heap.take() {
+            allocations.close();
+            allocations.totals.fill(&mut self.profile);
         }
         self.pause(now)
     }

@@ -37,4 +37,5 @@ pub use self::{
     output::Output,
     report::{Report, Setup},
     view::{Color, FormatName, SummaryOrder, SummarySettings, View},
+    why::DiagnosisText,
 };

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{ActivityColumn, ActivityMeasure, ActivityRow, ActivityTable, callers::Callers};
-use crate::sockets::{FdOperation, IoForm};
-use rtrace_model::{Call, Nanos, OpenFile, Stack, Syscall, Task, Value};
+use crate::sockets::{DescriptorUse, descriptor_uses};
+use rtrace_model::{Nanos, OpenFile, Stack, Syscall, Task};
 
 pub const TABLE: ActivityTable = ActivityTable {
     title: "Files",
@@ -41,16 +41,6 @@ struct FileTotals {
     callers: Callers,
 }
 
-/// How a syscall's use of one of its descriptors is counted.
-#[derive(Clone, Copy, Eq, PartialEq)]
-enum DescriptorUse {
-    Read,
-    Write,
-    Other,
-    /// The descriptor is only the directory that a path starts from, and is not counted.
-    Base,
-}
-
 impl FileActivity {
     pub fn new(naming: Naming) -> Self {
         Self {
@@ -73,7 +63,7 @@ impl FileActivity {
         let used = call
             .descriptors()
             .map(|it| it.file)
-            .zip(uses(call).iter().copied());
+            .zip(descriptor_uses(call).iter().copied());
         let polled = polled.map(|file| (Some(file), DescriptorUse::Other));
         for (file, used) in used.filter(|_| polled.is_none()).chain(polled) {
             let Some(file) = file.filter(|_| used != DescriptorUse::Base) else {
@@ -109,26 +99,5 @@ impl FileActivity {
             rows: rows.collect(),
             ..TABLE
         }
-    }
-}
-
-/// The use of each of the syscall's descriptors, in the order of [`Call::descriptors`].
-fn uses(call: &Call<'_>) -> &'static [DescriptorUse] {
-    use DescriptorUse::{Base, Other, Read, Write};
-    match FdOperation::of(call.name) {
-        // A batch returns a number of messages, so its bytes are not counted.
-        Some(FdOperation::Read(form)) if form != IoForm::Batch => &[Read],
-        Some(FdOperation::Write(form)) if form != IoForm::Batch => &[Write],
-        Some(FdOperation::SendFile) => &[Write, Read],
-        Some(FdOperation::Splice | FdOperation::Copy) => &[Read, Write],
-        Some(FdOperation::Open) => &[Other],
-        Some(FdOperation::OpenAt) => &[Base, Other],
-        // Only a first argument counts. `poll` does nothing to the descriptors in its array.
-        _ => match call.args.nodes.first().map(|node| node.value) {
-            Some(Value::Descriptor {
-                fd, base: false, ..
-            }) if fd.0 >= 0 => &[Other],
-            _ => &[],
-        },
     }
 }

@@ -10,6 +10,7 @@ mod ports;
 mod table;
 #[cfg(test)]
 mod tests;
+mod uses;
 
 pub use self::{
     actions::{SocketAction, SocketUse, socket_uses},
@@ -17,4 +18,5 @@ pub use self::{
     polls::{PollScope, PollTarget, PollTargets, ready_descriptors},
     ports::is_listener,
     table::{Connection, Sockets},
+    uses::{DescriptorUse, descriptor_uses},
 };

@@ -71,6 +71,10 @@ impl<S: ReportSink<TimeAccount> + ReportSink<Diagnosis>> Why<S> {
         }
     }
 
+    pub fn into_sink(self) -> S {
+        self.sink
+    }
+
     /// Reports a runner's account, and adds it to the diagnosis.
     fn close(&mut self, open: Account<RunnerDetail>, now: Nanos, has_ended: bool) -> Result<()> {
         let Account {

@@ -5,6 +5,8 @@ mod parked;
 mod text;
 mod waiting;
 
+use anyhow::Result;
+
 use crate::{
     features::{Accepts, Feature},
     needs::{CallUse, Needs},
@@ -13,7 +15,7 @@ use crate::{
 };
 use rtrace_analysis::{evidence::Need, why::Why};
 use rtrace_format::ReportWriter;
-use rtrace_model::{Diagnosis, ReportPart, TimeAccount};
+use rtrace_model::{Diagnosis, Event, EventSink, Nanos, ReportPart, ReportSink, TimeAccount};
 
 pub static REPORT: Report = Report {
     name: "--why",
@@ -71,5 +73,32 @@ impl ReportLines for Diagnosis {
                 json::deadlock_lines(out, stream, &part.with_body(self))
             }
         }
+    }
+}
+
+/// Keeps the diagnosis as text, for an output that shows it among other things.
+#[derive(Default)]
+pub struct DiagnosisText(pub Vec<u8>);
+
+impl EventSink for DiagnosisText {
+    fn event(&mut self, _: &Event<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, _: Nanos, _: Nanos) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl ReportSink<TimeAccount> for DiagnosisText {
+    fn report(&mut self, _: &ReportPart<'_, TimeAccount>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl ReportSink<Diagnosis> for DiagnosisText {
+    fn report(&mut self, part: &ReportPart<'_, Diagnosis>) -> Result<()> {
+        text::screen(&mut self.0, part.body);
+        Ok(())
     }
 }
