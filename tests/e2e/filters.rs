@@ -20,6 +20,25 @@ fn a_path_matches_by_name_and_by_descriptor() {
 }
 
 #[test]
+fn a_bare_name_and_a_glob_match_in_any_folder() {
+    for path in ["text", "t?x*", "FOLDER/te*", "/**/text"] {
+        let trace = assorted(&format!("-P {path} -e trace=!dup2,dup3"));
+        assert_eq!(trace.names(), ["openat", "pwrite64", "pread64", "fstat"]);
+        assert_eq!(trace.run.stderr, "", "{path}");
+    }
+}
+
+#[test]
+fn each_path_that_matched_nothing_gets_a_notice() {
+    let trace = assorted("-P FOLDER -P text -P libabsent.so");
+    let [notice] = trace.of("notice")[..] else {
+        panic!("{:?}", trace.run)
+    };
+    assert_eq!(notice["code"], "path_unmatched");
+    trace.run.refused(0, &["'libabsent.so' matched no syscall"]);
+}
+
+#[test]
 fn an_errno_chooses_the_calls_that_fail_so() {
     assert_eq!(assorted("--errno EEXIST").names(), ["mkdirat"]);
 }

@@ -1,7 +1,10 @@
 //! Decides which events are shown, for a live trace and a replay alike. The kernel applies the same
 //! tests where it can, but only to save work.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,7 +13,7 @@ use super::paths::PathFilter;
 use rtrace_kernel::perf::matches_glob;
 use rtrace_model::{
     CallOutcome, CallRenderer, Errno, Event, EventSink, EventType, Fact, FdSet, Kind, Nanos,
-    Operation, RenderedCall, Rendering, StopTrace, Syscall, failure::Failure,
+    Notice, Operation, RenderedCall, Rendering, StopTrace, Syscall, failure::Failure,
 };
 
 #[derive(Clone, Debug)]
@@ -118,6 +121,28 @@ impl Filter {
         !wants_none && !without_limit.passes_all()
     }
 
+    /// The notice for a `-P` that matched nothing.
+    fn unmatched(&self, path: &Path) -> Notice {
+        let others = Self {
+            paths: Vec::new(),
+            descriptors: None,
+            ..self.clone()
+        };
+        let calls = match others.chooses_among_calls() {
+            true => "no syscall that passed the other filters",
+            false => "no syscall",
+        };
+        let message = format!("-P '{}' matched {calls}", path.display());
+        let notice = Notice::new("path_unmatched", message);
+        match path.file_name().and_then(|name| name.to_str()) {
+            Some(name) if !name.contains('*') => {
+                notice.remedy(format!("-P '*{name}*', for such a name in any folder"))
+            }
+            Some(name) if !name.ends_with('*') => notice.remedy(format!("-P '{name}*'")),
+            _ => notice,
+        }
+    }
+
     /// Whether the kernel side alone can decide which syscalls pass.
     pub fn needs_no_decoding(&self) -> bool {
         self.paths.is_empty()
@@ -191,8 +216,8 @@ impl<S> Filtered<S> {
             && match (&filter.descriptors, &mut self.paths) {
                 (None, None) => true,
                 (descriptors, paths) => {
-                    descriptors.as_ref().is_some_and(has_descriptor)
-                        || paths.as_mut().is_some_and(|paths| paths.are_touched_by(call))
+                    paths.as_mut().is_some_and(|paths| paths.are_touched_by(call))
+                        || descriptors.as_ref().is_some_and(has_descriptor)
                 }
             }
     }
@@ -247,6 +272,9 @@ impl<S: EventSink> EventSink for Filtered<S> {
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
+        for path in self.paths.iter().flat_map(PathFilter::unmatched) {
+            self.filter.unmatched(path).raise();
+        }
         self.sink.finish(now, wall)
     }
 

@@ -27,7 +27,8 @@ pub struct FilterFlags {
     /// Show only syscalls that use these file descriptors
     #[arg(long, value_name = "SET", alias = "trace-fd", hide_short_help = true)]
     pub trace_fds: Option<String>,
-    /// Show only syscalls that access this file, or anything in this directory
+    /// Show only syscalls that access this file, or anything in this directory. A bare name or a
+    /// glob such as '*.so' matches in any directory
     #[arg(short = 'P', long = "trace-path", value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Show only syscalls that succeed
