@@ -4,7 +4,8 @@ mod host {
     use serde_json::{Value, json};
 
     use crate::harness::{
-        Live, Process, Scratch, Trace, command, line_with, program, run, text_trace, trace,
+        Live, Process, Scratch, Terminal, Trace, binary, command, line_with, program, run,
+        text_trace, trace,
     };
     use crate::recording::{record, script};
 
@@ -179,6 +180,33 @@ mod host {
                 count.map_or(1, |count| count.parse().unwrap())
             });
         assert_eq!(counts.sum::<u32>(), 302, "{text}");
+    }
+
+    #[test]
+    fn the_tree_fits_a_terminal_of_80_columns() {
+        let (scratch, words) = (Scratch::new(), "abcdefghi ".repeat(20));
+        let loops = format!("for n in $(seq 50); do sh -c '/bin/true {words}; :'; done");
+        let (file, _) = record(&scratch, "r", "--tree --no-samples", &["sh", "-c", &loops]);
+        for (flag, rows) in [("", 50), ("-v", 2000)] {
+            let terminal = Terminal(Scratch::new());
+            let line = format!(
+                "{} script --tree {flag} -i {file}; echo done; cat",
+                binary()
+            );
+            terminal.tmux(&["new-session", "-d", "-x80", &format!("-y{rows}"), &line]);
+            terminal.wait_for("\ndone");
+            // -J joins the lines that the terminal had to break.
+            let screen = terminal.tmux(&["capture-pane", "-pJ"]);
+            let fits = |line: &str| line.trim_end().chars().count() <= 80;
+            assert!(screen.lines().all(fits), "{screen}");
+            let all = screen.split_whitespace().map(|it| it.trim_end_matches(';'));
+            let shown = Vec::from_iter(all.filter(|word| word.starts_with("ab")));
+            assert!(shown.iter().all(|word| *word == "abcdefghi"), "{screen}");
+            assert!(
+                shown.len() > if flag == "-v" { 2000 } else { 0 },
+                "{screen}"
+            );
+        }
     }
 
     #[test]
