@@ -24,6 +24,9 @@ const VANISHED: &str = "[vanished]";
 /// In a differential graph, the colour of a box that grew although its function did not.
 const MOVED: &str = "rgb(205,205,205)";
 
+/// The widest title, in columns. It fits between Reset Zoom and Search in a window of 960 pixels.
+const TITLE_COLUMNS: usize = 72;
+
 /// Weights by stack. Keys are sorted frame by frame and not as joined text, so that `a.1` does not
 /// come between `a` and `a;b`.
 type Folded = BTreeMap<Vec<Rc<str>>, Weight>;
@@ -174,15 +177,36 @@ fn draw(
         lines = vec!["[nothing was recorded] 1".into()];
         options.count_name = "placeholder".into();
     }
+    let title = std::mem::take(&mut options.title);
+    options.title = shortened(&title);
     let mut svg = Vec::new();
     flamegraph::from_lines(
         &mut options,
         lines.iter().rev().map(String::as_str),
         &mut svg,
     )?;
+    if options.title != title
+        && let Some(element) = memchr::memmem::find(&svg, b"<text id=\"title\"")
+        && let Some(length) = memchr::memchr(b'>', &svg[element..])
+    {
+        let tooltip = format!("<title>{}</title>", quick_xml::escape::escape(&title));
+        let inside = element + length + 1;
+        svg.splice(inside..inside, tooltip.bytes());
+    }
     let end = memchr::memmem::rfind(&svg, b"</svg>").unwrap_or(svg.len());
     svg.splice(end..end, extra.bytes().chain(notices().into_bytes()));
     out.write_all(&svg)
+}
+
+/// The start of a title, within [`TITLE_COLUMNS`].
+fn shortened(title: &str) -> String {
+    let mut columns = 0;
+    let first_beyond = title.char_indices().find(|(_, character)| {
+        // No character before the Hangul Jamo block is two columns wide.
+        columns += if *character < '\u{1100}' { 1 } else { 2 };
+        columns > TITLE_COLUMNS
+    });
+    first_beyond.map_or(title.into(), |(end, _)| format!("{}…", &title[..end]))
 }
 
 /// SVG that says how many notices there are, and shows them as a tooltip.
@@ -345,6 +369,16 @@ mod tests {
         let legend = svg.split_once("<g id=\"legend\">").unwrap().1;
         assert!(legend.contains(">Native<") && legend.contains(">Kernel<"));
         assert!(!legend.contains(">Java<") && legend.trim_end().ends_with("</g></svg>"));
+    }
+
+    #[test]
+    fn a_long_title_is_cut_and_its_tooltip_has_all_of_it() {
+        for (letter, fitting) in [("a", 72), ("語", 36)] {
+            let title = letter.repeat(200) + "<";
+            let svg = written(|out| write_svg(&profile(&[("a", 1)]), &title, out));
+            let (whole, shown) = (letter.repeat(200), letter.repeat(fitting));
+            assert!(svg.contains(&format!("<title>{whole}&lt;</title>{shown}…</text>")));
+        }
     }
 
     #[test]
