@@ -66,7 +66,10 @@ while (process.cpuUsage().user < 600000) price(1e5);
             panic!("{:?}", shown.run)
         };
         assert_eq!(notice["code"], "no_runtime_frames");
-        shown.run.refused(0, &["no Perl frames"]);
+        shown.run.refused(
+            0,
+            &["no Perl frames", "stripped", "NYTProf", "debug symbols"],
+        );
         // `--why` takes the stacks of blocked calls, but does not show them.
         let sleeps = ["perl", "-e", "select(undef, undef, undef, 0.3)"];
         assert_eq!(trace("--why", &sleeps).run.stderr, "");

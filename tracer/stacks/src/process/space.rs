@@ -211,7 +211,9 @@ impl AddressSpace {
                 && (!hides_stacks || machine.explains_waits())
             {
                 let message = format!("no {runtime} frames for process {}: {why}", self.family[0]);
-                notes.raise_once(runtime, Notice::new("no_runtime_frames", message));
+                let notice = Notice::new("no_runtime_frames", message);
+                let notice = machine.remedy().into_iter().fold(notice, Notice::remedy);
+                notes.raise_once(runtime, notice);
             }
         }
     }

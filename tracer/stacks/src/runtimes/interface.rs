@@ -183,6 +183,11 @@ pub trait VirtualMachine {
     /// Why the virtual machine's frames cannot be read. Each reason is returned once.
     fn take_problem(&mut self) -> Option<String>;
 
+    /// What the user can do about the problem.
+    fn remedy(&self) -> Option<String> {
+        None
+    }
+
     /// Whether its frames say what a thread waits for, so that they are missed even in a run that
     /// shows no stacks.
     fn explains_waits(&self) -> bool {

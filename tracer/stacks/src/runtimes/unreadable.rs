@@ -14,6 +14,8 @@ pub struct Unreadable {
     pub files: &'static [&'static str],
     /// How to make the runtime name the code that it compiles, if it can.
     pub jit_remedy: Option<&'static str>,
+    /// A profiler that does show the language's functions.
+    pub profiler: Option<&'static str>,
 }
 
 impl Runtime for Unreadable {
@@ -31,6 +33,7 @@ impl Runtime for Unreadable {
     fn virtual_machine(&self, _: Pid, file: &Rc<dyn MappedLibrary>) -> Option<SharedMachine> {
         let interpreter = || Interpreter {
             files: self.files,
+            profiler: self.profiler,
             has_run: false,
             is_reported: false,
         };
@@ -48,6 +51,7 @@ fn is_among(file_name: &str, names: &[&str]) -> bool {
 /// A program may link an interpreter and never use it, so the notice waits for a frame in it.
 struct Interpreter {
     files: &'static [&'static str],
+    profiler: Option<&'static str>,
     has_run: bool,
     is_reported: bool,
 }
@@ -66,7 +70,17 @@ impl VirtualMachine for Interpreter {
     fn take_problem(&mut self) -> Option<String> {
         let is_new = self.has_run && !self.is_reported;
         self.is_reported = self.has_run;
-        is_new.then(|| "rtrace cannot read them, and shows the interpreter's own functions".into())
+        let why = "rtrace cannot read them, and shows the interpreter's C functions, as FILE+0x… \
+                   where their names were stripped";
+        is_new.then(|| why.into())
+    }
+
+    fn remedy(&self) -> Option<String> {
+        let symbols = "the interpreter's debug symbols or --debuginfod, to name the C functions";
+        Some(match self.profiler {
+            Some(profiler) => format!("{profiler} for the program's own functions; {symbols}"),
+            None => symbols.into(),
+        })
     }
 
     fn explains_waits(&self) -> bool {
