@@ -36,6 +36,7 @@ mod heap;
 mod hostile_programs;
 mod incomplete_recordings;
 mod injection;
+mod interpreters;
 mod java;
 mod jit;
 mod job_control;

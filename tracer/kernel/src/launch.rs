@@ -6,6 +6,7 @@
 mod child;
 mod forked;
 mod inherited;
+mod interpreter;
 mod program;
 mod user;
 mod witness;
@@ -80,6 +81,9 @@ impl Launch {
             .iter()
             .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
         let path = program::find(name, search_path)?;
+        if let Some(notice) = interpreter::stray_return(&path) {
+            notice.raise();
+        }
         let plan = ExecPlan::new(&path, &self.argv, &environment, user, redirects)?;
         let (gate, far_end) = UnixStream::pair().context("cannot start the command")?;
         let pid = plan.fork(&gate, &far_end).context("cannot fork")?;

@@ -11,6 +11,7 @@ use std::{
 use anyhow::Result;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
+use super::interpreter;
 use rtrace_model::failure::Failure;
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -66,10 +67,8 @@ fn runnable(path: PathBuf) -> Result<PathBuf> {
 pub fn exec_failure(path: &Path, error: io::Error) -> anyhow::Error {
     let what = format!("cannot run '{}'", path.display());
     let failure = match error.raw_os_error() {
-        Some(libc::ENOENT) => Failure::not_found(format!("{what}: its interpreter is missing"))
-            .remedy(format!("file {}", path.display())),
-        Some(libc::ENOEXEC) => Failure::not_executable(what)
-            .remedy("a #! line if it is a script, or a build for this machine"),
+        Some(libc::ENOENT) => interpreter::missing(&what, path),
+        Some(libc::ENOEXEC) => interpreter::unknown_format(&what, path),
         _ => Failure::not_executable(what),
     };
     anyhow::Error::from(error).context(failure)
