@@ -234,6 +234,7 @@ for line in json.load(open(sys.argv[2])):
             "--sched --faults --sample --uring -k -yy -v -i -C --per-thread --tag a=b --identify",
             "--why",
             "--tree",
+            "--touched",
             "-e open",
             "-C -e sched:sched_switch,sched:sched_process_exec,timer:hrtimer_expire_entry",
             "--rate-limit 1 -C --interval 100ms",
@@ -249,6 +250,8 @@ for line in json.load(open(sys.argv[2])):
         let guest = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/recordings/kvm.data");
         lines.extend(crate::recording::script(&format!("--guest -i {guest}")).lines);
         lines.extend(crate::harness::trace("--requests -C -k", &[&program("answers")]).lines);
+        let leaks = ["sh", "-c", "exec 7</dev/null"];
+        lines.extend(crate::harness::trace("--touched -k", &leaks).lines);
         let (parent, _) = crate::wait_chains::unread_child();
         let options = format!("--why --timeout 1s --descendants -p {}", parent.pid());
         lines.extend(Live::attach(&options).finish().lines);

@@ -26,6 +26,7 @@ mod runner;
 pub mod selection;
 pub mod sketch;
 mod sockets;
+pub mod touched;
 pub mod why;
 
 pub use sockets::{DescriptorUse, FdOperation, IoForm, Sockets, descriptor_uses};

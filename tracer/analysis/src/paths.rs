@@ -211,7 +211,7 @@ fn absolute(path: &Path) -> Option<Vec<u8>> {
 }
 
 /// Appends `path` to `folder`, and resolves `.` and `..` without looking at the file system.
-fn descend(folder: &mut Vec<u8>, path: &[u8]) {
+pub(crate) fn descend(folder: &mut Vec<u8>, path: &[u8]) {
     folder.pop_if(|last| *last == b'/');
     for name in path.split(|byte| *byte == b'/') {
         match name {

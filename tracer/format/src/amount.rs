@@ -10,7 +10,7 @@ pub fn time(nanos: u64) -> String {
     duration(Nanos(nanos))
 }
 
-fn bytes(count: u64) -> String {
+pub fn bytes(count: u64) -> String {
     match count.checked_ilog2().unwrap_or(0) / 10 {
         0 => format!("{count} B"),
         step => format!(

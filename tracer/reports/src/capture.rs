@@ -62,7 +62,9 @@ impl Report {
             (has_accounts || needs.has(Need::CommandLines)) && !view.hides_data;
         settings.cpu_times = needs.has(Need::CpuTimes);
         settings.only_processes = matches!(needs.calls, CallUse::None);
-        settings.stacks = if has_stacks && (prints_events || needs.has(Need::Waits)) {
+        let shows_stacks =
+            prints_events || needs.has(Need::Waits) || matches!(needs.calls, CallUse::Files(_));
+        settings.stacks = if has_stacks && shows_stacks {
             StackCapture::All
         } else if needs.stacks_of_blocked_calls && !targets.is_system_wide() {
             StackCapture::Blocked
@@ -129,6 +131,7 @@ fn calls(call_use: CallUse, view: &View, has_accounts: bool) -> Option<CallCaptu
     let capture = match call_use {
         CallUse::None => return None,
         CallUse::Printed | CallUse::Counted => return Some(filtered_calls(call_use, view)),
+        CallUse::Files(is_needed) => CallCapture::new(&detail, &is_needed),
         CallUse::Waits => {
             detail.string_limit = 0;
             CallCapture {

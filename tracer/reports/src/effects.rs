@@ -20,7 +20,7 @@ impl Report {
         let reads_sockets = matches!(calls, CallUse::SocketData(_));
         let has_lines = prints_calls || reads_sockets && !view.has_only_summary();
         let has_times = has_lines || view.summary.is_some_and(|it| it.interval.is_some());
-        let names_files = has_lines || matches!(calls, CallUse::Waits);
+        let names_files = has_lines || matches!(calls, CallUse::Waits | CallUse::Files(_));
         let asks_for_data = ![0, Detail::default().string_limit].contains(&detail.string_limit);
         let (is_json, is_hex) = (
             view.format == FormatName::Json,

@@ -24,8 +24,10 @@ pub enum Feature {
     FilePerThread,
     NoSyscalls,
     NoFollow,
-    /// `--sched`, `--faults`, `--sample` and `-k`, which an account of time can use.
+    /// `--sched`, `--faults` and `--sample`, which an account of time can use.
     TimeSources,
+    /// `-k`.
+    Stacks,
     Uring,
     /// `--func` and `--usdt`.
     Probes,

@@ -1,5 +1,5 @@
-//! The reports that rtrace prints for a trace: the timeline, `-c`, `--why`, `--requests` and
-//! `--tree`.
+//! The reports that rtrace prints for a trace: the timeline, `-c`, `--why`, `--requests`,
+//! `--tree` and `--touched`.
 //!
 //! Each has a folder, in which a [`Report`] declares what it needs, which flags it accepts and how
 //! its output is made. From that declaration come its flag, the capture settings for `trace` and
@@ -23,6 +23,7 @@ mod view;
 mod requests;
 mod summary;
 mod timeline;
+mod touched;
 mod tree;
 mod why;
 

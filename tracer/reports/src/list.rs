@@ -1,6 +1,6 @@
 //! The list of reports.
 
-use crate::{report::Report, requests, summary, timeline, tree, view::View, why};
+use crate::{report::Report, requests, summary, timeline, touched, tree, view::View, why};
 use rtrace_format::{json::member_schema::LineSchema, schema};
 
 /// In the order in which `--help` shows their flags.
@@ -10,6 +10,7 @@ pub static REPORTS: &[&Report] = &[
     &why::REPORT,
     &tree::REPORT,
     &requests::REPORT,
+    &touched::REPORT,
 ];
 
 /// The report that is printed if no report's own flag is given.

@@ -35,6 +35,9 @@ pub enum CallUse {
     Waits,
     /// The data on sockets is read. The function says, by name, which syscalls that takes.
     SocketData(fn(Option<&str>) -> bool),
+    /// Paths and descriptors are read, and no buffer. The function says which syscalls that takes.
+    /// They are captured whatever the user's filters are.
+    Files(fn(Option<&str>) -> bool),
 }
 
 impl Needs {
@@ -60,6 +63,12 @@ impl CallUse {
         match self {
             Self::None | Self::Printed | Self::Counted => asked,
             Self::Waits => asked.for_waits(),
+            Self::Files(_) => Detail {
+                verbose: false,
+                describe_cwd: true,
+                only_descriptors: None,
+                ..asked.for_waits()
+            },
             Self::SocketData(_) => Detail {
                 verbose: false,
                 socket_limit: asked.string_limit.max(Detail::SOCKET_LIMIT),

@@ -22,14 +22,17 @@ impl Report {
         use Feature::*;
         let name = self.name;
         match feature {
+            SignalFilter | Dumps if self.accepts.has(CallFilter) => {
+                format!("{name} without {flag}")
+            }
             CallFilter | SignalFilter | Dumps if self.accepts.has(EventFilter) => {
                 "--duration MS for the slow ones, or -Z for those that fail".into()
             }
             CallFilter | SignalFilter | EventFilter => format!("{name} without filters"),
-            TimeSources | Uring | Probes | Guest if self.record_help.is_some() => {
+            TimeSources | Stacks | Uring | Probes | Guest if self.record_help.is_some() => {
                 format!("record {name} {flag}, and then script {name}")
             }
-            TimeSources | Uring | Probes | Guest | Summary | PerfFields => {
+            TimeSources | Stacks | Uring | Probes | Guest | Summary | PerfFields => {
                 "one run for each".into()
             }
             NoFollow => "following child processes, which is -f under the name strace".into(),

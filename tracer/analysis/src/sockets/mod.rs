@@ -16,7 +16,7 @@ pub use self::{
     actions::{SocketAction, SocketUse, socket_uses},
     operation::{FdOperation, IoForm, is_epoll, is_poll, is_poll_name},
     polls::{PollScope, PollTarget, PollTargets, ready_descriptors},
-    ports::is_listener,
+    ports::{ListeningPorts, is_listener},
     table::{Connection, Sockets},
     uses::{DescriptorUse, descriptor_uses},
 };

@@ -35,6 +35,7 @@ pub static REPORT: Report = Report {
         Feature::FilePerThread,
         Feature::NoFollow,
         Feature::TimeSources,
+        Feature::Stacks,
         Feature::SomeThreads,
         Feature::PartsOfThreads,
     ]),

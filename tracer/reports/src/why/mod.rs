@@ -28,6 +28,7 @@ pub static REPORT: Report = Report {
         Feature::RateLimit,
         Feature::NoFollow,
         Feature::TimeSources,
+        Feature::Stacks,
         Feature::Uring,
         Feature::SomeThreads,
     ]),

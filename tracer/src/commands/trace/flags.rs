@@ -297,7 +297,7 @@ impl EventFlags {
             (self.sched, Feature::TimeSources, "--sched"),
             (self.faults.is_some(), Feature::TimeSources, "--faults"),
             (self.sample.is_some(), Feature::TimeSources, "--sample"),
-            (self.stacks, Feature::TimeSources, "-k"),
+            (self.stacks, Feature::Stacks, "-k"),
             (self.uring, Feature::Uring, "--uring"),
             (self.guest.is_given(), Feature::Guest, "--guest"),
         ]);

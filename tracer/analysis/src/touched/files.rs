@@ -1,0 +1,249 @@
+//! The table of paths, which follows files as they are made, moved and removed.
+
+use std::{collections::BTreeMap, mem, ops::Bound};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    file::{Actions, TouchedFile},
+    names::{ancestors, split},
+    usage::{Budget, Name, Worth},
+};
+
+pub struct FileTable {
+    pub files: BTreeMap<Name, TouchedFile>,
+    pub budget: Budget,
+    /// Whether the user's filters choose the current syscall. One that they leave out still tells
+    /// which files exist.
+    pub is_chosen: bool,
+    /// Folders that are known to be reached through a symbolic link, with their real paths. The
+    /// kernel names an open file by its real path, but `unlink` has only what the program typed.
+    links: FxHashMap<Name, Name>,
+}
+
+impl FileTable {
+    const MOST_LINKS: usize = 1024;
+
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            files: BTreeMap::new(),
+            budget,
+            is_chosen: true,
+            links: FxHashMap::default(),
+        }
+    }
+
+    /// The entry for `name`, which is added if there is room.
+    pub fn entry(&mut self, name: &[u8], worth: Worth) -> Option<&mut TouchedFile> {
+        if !self.files.contains_key(name) {
+            let worth = if self.is_chosen { worth } else { Worth::Low };
+            self.budget.admits(name.len(), worth).then_some(())?;
+            let file = TouchedFile {
+                existed: self.is_in_new_folder(name).then_some(false),
+                ..TouchedFile::default()
+            };
+            self.files.insert(name.into(), file);
+        }
+        self.files.get_mut(name)
+    }
+
+    fn is_in_new_folder(&self, name: &[u8]) -> bool {
+        let folder = self.files.get(split(name).0);
+        folder.is_some_and(|it| it.is_folder && it.is_new && it.existed == Some(false))
+    }
+
+    /// Whether the run has shown that nothing is at `name` now.
+    pub fn is_absent(&self, name: &[u8]) -> bool {
+        match self.files.get(name).and_then(|it| it.exists) {
+            Some(exists) => !exists,
+            None => self.is_in_new_folder(name),
+        }
+    }
+
+    pub fn act(&mut self, name: &[u8], actions: Actions) -> Option<&mut TouchedFile> {
+        let worth = match actions.only(Actions::READS) == actions {
+            true => Worth::Low,
+            false => Worth::High,
+        };
+        let actions = self.chosen(actions);
+        let file = self.entry(name, worth)?;
+        file.actions = file.actions.with(actions);
+        Some(file)
+    }
+
+    fn chosen(&self, actions: Actions) -> Actions {
+        if self.is_chosen {
+            actions
+        } else {
+            Actions::NONE
+        }
+    }
+
+    /// Something has been made at `name`, where there was nothing.
+    pub fn make(&mut self, name: &[u8], is_folder: bool) {
+        if let Some(file) = self.act(name, Actions::MADE) {
+            file.observe(false);
+            (file.exists, file.is_new, file.is_folder) = (Some(true), true, is_folder);
+        }
+    }
+
+    pub fn remove(&mut self, name: &[u8], is_folder: bool) {
+        self.forget_links(name);
+        // A file that is moved aside and then removed was deleted from where it first was.
+        let origin = self.origin_of(name);
+        for name in [name].into_iter().chain(origin.as_deref()) {
+            if let Some(file) = self.act(name, Actions::REMOVED) {
+                file.is_folder = is_folder;
+            }
+        }
+        if let Some(file) = self.files.get_mut(name) {
+            let is_visitor = origin.is_some() && file.exists.is_none();
+            file.observe(!is_visitor);
+            (file.exists, file.origin, file.renamed_from) = (Some(false), None, None);
+        }
+        if let Some(file) = origin.and_then(|it| self.files.get_mut(&*it))
+            && file.exists.is_none()
+        {
+            (file.existed, file.exists) = (Some(true), Some(false));
+        }
+    }
+
+    /// Where the file at `name` was before the run, if it or a folder above it has been moved.
+    fn origin_of(&self, name: &[u8]) -> Option<Name> {
+        if self.files.get(name).is_some_and(|it| it.is_new) {
+            return None;
+        }
+        ancestors(name).find_map(|above| {
+            let origin = self.files.get(above)?.origin.as_ref()?;
+            Some([origin, &name[above.len()..]].concat().into())
+        })
+    }
+
+    /// `is_vacant` says that the call would have failed if something had been at `to`.
+    pub fn rename(&mut self, from: &[u8], to: &[u8], is_vacant: bool) {
+        if from == to {
+            return;
+        }
+        self.forget_links(from);
+        self.forget_links(to);
+        let is_vacant = is_vacant || self.is_absent(to);
+        let inside = self.names_below(from);
+        self.move_one(from, to, is_vacant, true);
+        for name in inside {
+            // A folder can only replace an empty one, so each place inside it was vacant.
+            self.move_one(&name, &[to, &name[from.len()..]].concat(), true, false);
+        }
+    }
+
+    /// Two paths have swapped their files.
+    pub fn exchange(&mut self, names: [&[u8]; 2]) {
+        for name in names {
+            self.forget_links(name);
+            for below in self.names_below(name) {
+                self.files.entry(below).and_modify(|it| {
+                    (it.exists, it.is_new) = (Some(true), false);
+                });
+            }
+            if let Some(file) = self.act(name, Actions::MOVED_IN) {
+                file.observe(true);
+                (file.is_new, file.origin) = (false, None);
+            }
+        }
+    }
+
+    /// What was written goes with the file, so that it shows under the name that lasts.
+    fn move_one(&mut self, from: &[u8], to: &[u8], is_vacant: bool, is_named: bool) {
+        const CARRIED: Actions = Actions::WRITES.with(Actions::ATTRIBUTES);
+        let known = self.files.get(from);
+        let is_changed = known.is_some_and(|it| it.is_new || it.actions.has(CARRIED));
+        let is_there = known.is_some_and(|it| it.exists != Some(false));
+        let has_origin = known.is_some_and(|it| it.origin.is_some());
+        if !is_named && !(is_there && (is_changed || has_origin)) {
+            // The folder's own entry tells where the files that the run left alone have gone.
+            if is_there && let Some(file) = self.files.get_mut(from) {
+                file.observe(true);
+                file.exists = Some(false);
+            }
+            return;
+        }
+        let earlier = self.origin_of(from);
+        let mut moved = TouchedFile::default();
+        if let Some(file) = self.act(from, Actions::MOVED_OUT) {
+            file.observe(true);
+            moved = TouchedFile {
+                actions: file.actions.only(CARRIED),
+                is_folder: file.is_folder,
+                is_new: file.is_new,
+                ..moved
+            };
+            moved.usage.written_bytes = mem::take(&mut file.usage.written_bytes);
+            (file.exists, file.origin, file.renamed_from) = (Some(false), None, None);
+        }
+        let origin = earlier.unwrap_or_else(|| from.into());
+        if !self.budget.admits(origin.len() + from.len(), Worth::High) {
+            return;
+        }
+        if let Some(file) = self.act(to, moved.actions.with(Actions::MOVED_IN)) {
+            if is_vacant {
+                file.observe(false);
+            }
+            // A file that the run filled from empty is new content, whether or not its name was.
+            let is_fresh = moved.is_new || moved.actions.has(Actions::MAYBE_MADE);
+            file.origin = (!is_fresh && *origin != *to).then_some(origin);
+            file.renamed_from = Some(from.into());
+            (file.exists, file.is_new, file.is_folder) =
+                (Some(true), moved.is_new, moved.is_folder);
+            file.usage.add(moved.usage);
+        }
+    }
+
+    fn names_below(&self, folder: &[u8]) -> Vec<Name> {
+        let start = [folder, b"/"].concat();
+        let range = (Bound::Included(&start[..]), Bound::Unbounded);
+        let names = self.files.range::<[u8], _>(range).map(|(name, _)| name);
+        Vec::from_iter(names.take_while(|it| it.starts_with(&start)).cloned())
+    }
+
+    /// Replaces the part of `name` that is known to lead through a symbolic link. The last name is
+    /// left alone, since a call such as `unlink` acts on a link itself.
+    pub fn real_name(&self, name: Vec<u8>) -> Vec<u8> {
+        if self.links.is_empty() {
+            return name;
+        }
+        let real = ancestors(split(&name).0)
+            .find_map(|above| Some([self.links.get(above)?, &name[above.len()..]].concat()));
+        real.unwrap_or(name)
+    }
+
+    /// The folder that the program calls `typed` is really at `real`.
+    pub fn learn_link(&mut self, typed: &[u8], real: &[u8]) {
+        // What these lead to depends on the process.
+        let is_personal = typed.starts_with(b"/proc/") || typed.starts_with(b"/dev/");
+        let is_known = typed.starts_with(b"/") && real.starts_with(b"/");
+        if typed == real || is_personal || !is_known || self.links.len() >= Self::MOST_LINKS {
+            return;
+        }
+        let real = real.strip_suffix(b"/").unwrap_or(real);
+        self.links.insert(typed.into(), real.into());
+        let is_folder_itself = self.files.get(typed).is_some_and(|it| it.is_folder);
+        let own = is_folder_itself.then(|| Name::from(typed));
+        for name in own.into_iter().chain(self.names_below(typed)) {
+            let new = Name::from([real, &name[typed.len()..]].concat());
+            if !self.files.contains_key(&new)
+                && self.budget.admits(real.len(), Worth::High)
+                && let Some(file) = self.files.remove(&name)
+            {
+                self.files.insert(new, file);
+            }
+        }
+    }
+
+    fn forget_links(&mut self, name: &[u8]) {
+        let is_within = |path: &[u8]| {
+            let rest = path.strip_prefix(name);
+            rest.is_some_and(|rest| rest.is_empty() || rest[0] == b'/')
+        };
+        self.links
+            .retain(|typed, real| !is_within(typed) && !is_within(real));
+    }
+}
