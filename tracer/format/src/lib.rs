@@ -17,6 +17,7 @@ pub mod json_lines;
 mod lines;
 pub mod loss;
 pub mod mark;
+pub mod names;
 mod nesting;
 pub mod profile_table;
 pub mod runtime_task;

@@ -10,7 +10,7 @@ use super::{
 };
 use rtrace_analysis::{
     call_graph::CallGraph,
-    diff::{ComparedRun, Divergences, call_changes, changes},
+    diff::{ComparedRun, call_changes, changes, differences, settle},
     evidence::{Need, Requirements},
     profile::Measure,
     profiler::{ProfileKind, Profiler},
@@ -51,7 +51,8 @@ pub struct DiffFlags {
     /// Scale A's values so that its total equals B's, to compare runs of different lengths
     #[arg(long)]
     pub normalize: bool,
-    /// Print at most N rows in each table [default: 40, or all in JSON]
+    /// Print at most N rows in each table [default: 10 of syscalls, 40 of a profile, and all
+    /// in JSON]
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     /// Also write a differential flame graph to this file
@@ -69,8 +70,6 @@ pub struct DiffFlags {
     #[command(flatten)]
     pub perf: ReplayFlags,
 }
-
-const ROWS: usize = 40;
 
 pub fn run(mut options: DiffFlags) -> Result<u8> {
     let grouping = grouping(&options.sort, options.inline);
@@ -112,14 +111,16 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
             .remedy(format!("--event {second}"))
             .raise();
         }
+        let is_attached = file.sources().attached || file.captured().is_some_and(|it| it.attached);
         let selection = options.perf.selection.settle(&file)?;
         CheckedFile::new(file, selection, Requirements::about(needs.clone()))?
-            .answer(ComparedRun::new(profiler))
+            .answer(ComparedRun::new(profiler, is_attached))
     };
     let [first, second] = files;
     let answers = [read(first)?, read(second)?];
     let has_gaps = answers.each_ref().map(|answer| answer.has_gaps);
-    let runs = answers.map(|answer| answer.sink);
+    let mut runs = answers.map(|answer| answer.sink);
+    settle(&mut runs);
     let profiles = runs.each_ref().map(|run| run.profiler.profile());
     let has_calls = options.profile.is_none() && runs.iter().all(|run| !run.calls.is_empty());
     let [before, after] = profiles.map(|profile| &profile.measure);
@@ -168,12 +169,11 @@ pub fn run(mut options: DiffFlags) -> Result<u8> {
         }),
         calls: has_calls.then(|| CallDiff {
             changes: call_changes(&runs),
-            divergences: Divergences::new(runs.each_ref().map(|run| &run.paths)),
+            differences: differences(&runs),
         }),
         has_gaps,
-        most_rows: options
-            .limit
-            .unwrap_or(if options.json { usize::MAX } else { ROWS }),
+        statuses: runs.each_ref().map(ComparedRun::status),
+        limit: options.limit,
     };
     if let Some(path) = &options.flamegraph {
         let title = format!("{} → {}", options.before.display(), options.after.display());

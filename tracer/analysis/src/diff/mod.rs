@@ -1,13 +1,22 @@
 //! What differs between two runs: by function, and by call, path and error.
 
+mod behaviour;
+mod contents;
+mod differences;
 mod paths;
+mod temporary;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, process::ExitStatus};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-pub use self::paths::{Divergence, Divergences, Outcomes, PathOutcomes};
+use self::behaviour::Behaviour;
+pub use self::{
+    contents::ContentChange,
+    differences::{Difference, Differing, Weight},
+    paths::{Divergence, Outcomes},
+};
 use super::{
     call_graph::{CallGraph, Key},
     call_totals::{CallTotals, UnknownCalls},
@@ -55,50 +64,62 @@ fn gap([before, after]: [u64; 2]) -> u64 {
 pub struct ComparedRun {
     pub profiler: Profiler,
     pub calls: FxHashMap<String, CallTotals>,
-    pub paths: PathOutcomes,
+    behaviour: Behaviour,
     unknown: UnknownCalls,
 }
 
 impl ComparedRun {
-    pub fn new(profiler: Profiler) -> Self {
+    /// `is_attached` says that the run traced processes that it did not start.
+    pub fn new(profiler: Profiler, is_attached: bool) -> Self {
         Self {
             profiler,
             calls: FxHashMap::default(),
-            paths: PathOutcomes::default(),
+            behaviour: Behaviour::new(is_attached),
             unknown: UnknownCalls::default(),
         }
     }
 
-    fn add_call(&mut self, syscall: &Syscall<'_>, task: &Task) {
+    /// How the run's command ended, if that is known.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.behaviour.status
+    }
+
+    fn add_call(&mut self, syscall: &Syscall<'_>, event: &Event<'_>, task: &Task) {
         let (call, name) = (&syscall.call, self.unknown.name(&syscall.call));
         let totals = match self.calls.get_mut(name) {
             Some(totals) => totals,
             None => self.calls.entry(name.into()).or_default(),
         };
         totals.add(syscall);
-        let (pid, tid) = task.inner.unwrap_or((task.pid, task.tid));
-        let errno = call.errno().filter(|errno| !errno.restarts());
-        let paths = call.paths().map(|path| path.bytes);
-        let mut paths = paths.filter(|path| !path.is_empty()).peekable();
-        let pathless = paths.peek().is_none().then_some(&[][..]);
-        for path in paths.chain(pathless) {
-            self.paths.add(name, path, errno, [pid.0, tid.0]);
-        }
+        self.behaviour.add_call(name, call, event, task);
     }
 }
 
 impl EventSink for ComparedRun {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) {
-            self.add_call(syscall, task);
+        if let Some(task) = event.task {
+            self.behaviour.observe(event, task);
+            if let Kind::Syscall(syscall) = event.kind {
+                self.add_call(syscall, event, task);
+            }
         }
         self.profiler.event(event)
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {
-        self.paths.sort();
         self.profiler.finish(now, wall)
     }
+}
+
+/// Replaces the names that differ in every run, such as those of temporary files. Call it once, when
+/// both runs have been read.
+pub fn settle(runs: &mut [ComparedRun; 2]) {
+    behaviour::settle(runs.each_mut().map(|run| &mut run.behaviour));
+}
+
+/// How two settled runs differ in what they did, the likeliest causes of a failure first.
+pub fn differences(runs: &[ComparedRun; 2]) -> Vec<Difference<'_>> {
+    differences::differences(runs.each_ref().map(|run| &run.behaviour))
 }
 
 /// One call in both runs. Each pair has the first run's figure, and then the second's.

@@ -6,10 +6,18 @@ use std::{collections::BTreeMap, hash::BuildHasher, iter};
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
-use rtrace_model::Errno;
+use rtrace_model::{Comm, Errno, Nanos};
 
 /// How many calls had each result. `None` is success.
 pub type Outcomes = BTreeMap<Option<u16>, u64>;
+
+/// When in its run something happened, and in which thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occasion {
+    /// The time since the run's first syscall.
+    pub time: Nanos,
+    pub comm: Comm,
+}
 
 #[derive(Default)]
 pub struct PathOutcomes {
@@ -21,36 +29,50 @@ pub struct PathOutcomes {
 }
 
 /// The calls of one name on one path that had one result.
-struct PathRow {
+pub struct PathRow {
     start: usize,
     len: u32,
-    errno: Option<u16>,
+    pub errno: Option<Errno>,
     count: u64,
+    pub first: Occasion,
 }
 
 impl PathRow {
-    fn identity<'a>(&self, keys: &'a [u8]) -> (&'a [u8], Option<u16>) {
+    fn identity<'a>(&self, keys: &'a [u8]) -> (&'a [u8], Option<Errno>) {
         (&keys[self.start..][..self.len as usize], self.errno)
     }
 }
 
 impl PathOutcomes {
-    /// Counts one syscall. `ids` are the caller's pid and tid.
-    pub fn add(&mut self, name: &str, path: &[u8], errno: Option<Errno>, ids: [u32; 2]) {
+    /// Counts one syscall.
+    pub fn add(&mut self, name: &str, path: &[u8], errno: Option<Errno>, first: Occasion) {
+        self.add_many(name, path, errno, first, 1);
+    }
+
+    fn add_many(
+        &mut self,
+        name: &str,
+        path: &[u8],
+        errno: Option<Errno>,
+        first: Occasion,
+        count: u64,
+    ) {
         let Self { keys, rows, index } = self;
         let start = keys.len();
         keys.extend(name.bytes().chain([0]));
-        push_without_ids(keys, path, ids);
+        keys.extend_from_slice(path);
+        let len = (keys.len() - start) as u32;
         let new = PathRow {
             start,
-            len: (keys.len() - start) as u32,
-            errno: errno.map(|errno| errno.0),
-            count: 1,
+            len,
+            errno,
+            count,
+            first,
         };
         let identity = |place: &u32| rows[*place as usize].identity(keys);
         let hash = FxBuildHasher.hash_one(new.identity(keys));
         if let Some(&place) = index.find(hash, |place| identity(place) == new.identity(keys)) {
-            rows[place as usize].count += 1;
+            rows[place as usize].count += count;
             keys.truncate(start);
         } else {
             index.insert_unique(hash, rows.len() as u32, |place| {
@@ -60,9 +82,21 @@ impl PathOutcomes {
         }
     }
 
-    /// Prepares the rows for comparison. Nothing may be added afterwards.
-    pub fn sort(&mut self) {
+    pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
+        let keys = self.rows.iter().map(|row| row.identity(&self.keys).0);
+        keys.map(|key| split_key(key).1)
+    }
+
+    /// Replaces every path, which may merge rows, and sorts the rows for comparison. Nothing may be
+    /// added afterwards.
+    pub fn settle(&mut self, rename: impl Fn(&[u8]) -> Vec<u8>) {
         self.index = HashTable::new();
+        let mut renamed = Self::default();
+        for row in &self.rows {
+            let (name, path) = split_key(row.identity(&self.keys).0);
+            renamed.add_many(name, &rename(path), row.errno, row.first, row.count);
+        }
+        (self.keys, self.rows) = (renamed.keys, renamed.rows);
         self.rows
             .sort_unstable_by_key(|row| row.identity(&self.keys));
     }
@@ -75,71 +109,37 @@ impl PathOutcomes {
     }
 }
 
-/// Appends `path` with the task's own pid and tid replaced by placeholders, since they differ in
-/// every run.
-fn push_without_ids(out: &mut Vec<u8>, path: &[u8], [pid, tid]: [u32; 2]) {
-    for run in path.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        let number = str::from_utf8(run)
-            .ok()
-            .and_then(|digits| digits.parse::<u32>().ok());
-        // Ids are small in a container, and the 6 in `libc.so.6` must not be taken for one.
-        match number.filter(|&number| number >= 100 || out.ends_with(b"\0/proc/")) {
-            Some(number) if number == pid => out.extend(b"<pid>"),
-            Some(number) if number == tid => out.extend(b"<tid>"),
-            _ => out.extend(run),
-        }
-    }
+fn split_key(key: &[u8]) -> (&str, &[u8]) {
+    let (name, rest) = key.split_at(memchr::memchr(0, key).unwrap_or(key.len()));
+    let path = rest.get(1..).unwrap_or_default();
+    (str::from_utf8(name).unwrap_or_default(), path)
 }
 
 /// A syscall on one path that had some result in one run and never in the other.
-#[derive(Debug)]
+#[derive(Clone, Copy)]
 pub struct Divergence<'a> {
     pub name: &'a str,
-    /// Empty for a syscall that takes no path.
+    /// A path or a socket address. Empty for a syscall that takes neither.
     pub path: &'a [u8],
-    pub outcomes: [Outcomes; 2],
+    pub(super) rows: [&'a [PathRow]; 2],
 }
 
-/// All the divergences of two runs. They are recomputed on each pass and not stored, since there
-/// may be as many as there are paths.
-pub struct Divergences<'a> {
-    runs: [&'a PathOutcomes; 2],
-    /// The number of divergences of each rank.
-    counts: [usize; 8],
-}
-
-impl<'a> Divergences<'a> {
-    pub fn new(runs: [&'a PathOutcomes; 2]) -> Self {
-        let mut counts = [0; 8];
-        differing(runs).for_each(|(key, rows)| counts[rank(key, rows)] += 1);
-        Self { runs, counts }
+impl Divergence<'_> {
+    pub fn outcomes(&self) -> [Outcomes; 2] {
+        let outcome = |row: &PathRow| (row.errno.map(|it| it.0), row.count);
+        self.rows.map(|rows| rows.iter().map(outcome).collect())
     }
 
-    pub fn count(&self) -> usize {
-        self.counts.iter().sum()
-    }
-
-    /// The divergences, starting with the likeliest causes of a failure.
-    pub fn iter(&self) -> impl Iterator<Item = Divergence<'a>> {
-        let ranks = self.counts.into_iter().enumerate().rev();
-        let ranked = ranks.flat_map(|(wanted, count)| {
-            let all = differing(self.runs);
-            all.filter(move |&(key, rows)| rank(key, rows) == wanted)
-                .take(count)
-        });
-        ranked.filter_map(|(key, rows)| {
-            let (name, path) = key.split_at(memchr::memchr(0, key)?);
-            Some(Divergence {
-                name: str::from_utf8(name).ok()?,
-                path: &path[1..],
-                outcomes: rows.map(|rows| rows.iter().map(|row| (row.errno, row.count)).collect()),
-            })
-        })
+    /// The results that one run had and the other never did.
+    pub(super) fn only_in(&self, side: usize) -> impl Iterator<Item = &PathRow> {
+        let others = self.rows[1 - side];
+        let is_new = move |row: &&PathRow| others.iter().all(|it| it.errno != row.errno);
+        self.rows[side].iter().filter(is_new)
     }
 }
 
-/// In order, the keys whose results are not the same in both runs, with the rows of each.
-fn differing(runs: [&PathOutcomes; 2]) -> impl Iterator<Item = (&[u8], [&[PathRow]; 2])> {
+/// In order, the calls and paths whose results are not the same in both runs.
+pub fn divergences(runs: [&PathOutcomes; 2]) -> impl Iterator<Item = Divergence<'_>> {
     let mut sides = runs.map(|run| run.groups().peekable());
     let merged = iter::from_fn(move || {
         let key = sides
@@ -150,45 +150,8 @@ fn differing(runs: [&PathOutcomes; 2]) -> impl Iterator<Item = (&[u8], [&[PathRo
             side.next_if(|group| group.0 == key)
                 .map_or(&[][..], |group| group.1)
         });
-        Some((key, rows))
+        let (name, path) = split_key(key);
+        Some(Divergence { name, path, rows })
     });
-    let errno = |row: &PathRow| row.errno;
-    merged.filter(move |(_, [before, after])| !before.iter().map(errno).eq(after.iter().map(errno)))
-}
-
-/// Ranks a divergence. A new error ranks highest, above all on a path that both runs tried.
-fn rank(key: &[u8], [before, after]: [&[PathRow]; 2]) -> usize {
-    let is_new_error =
-        |row: &PathRow| row.errno.is_some() && before.iter().all(|it| it.errno != row.errno);
-    let has_path = !key.ends_with(b"\0");
-    let is_in_both = !before.is_empty() && !after.is_empty();
-    usize::from(after.iter().any(is_new_error)) << 2
-        | usize::from(has_path) << 1
-        | usize::from(is_in_both)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_new_error_outranks_a_new_path_and_own_ids_do_not_count() {
-        let run = |pid: u32, calls: &[(&str, Option<u16>)]| {
-            let mut run = PathOutcomes::default();
-            let own = format!("/proc/{pid}/maps");
-            for (path, errno) in calls.iter().chain([&(&*own, None)]) {
-                run.add("openat", path.as_bytes(), errno.map(Errno), [pid; 2]);
-            }
-            run.sort();
-            run
-        };
-        let good = run(6, &[("/z.conf", None), ("libc.so.6", None)]);
-        let bad = run(
-            812,
-            &[("/a.log", None), ("/z.conf", Some(13)), ("libc.so.6", None)],
-        );
-        let divergences = Divergences::new([&good, &bad]);
-        let paths: Vec<_> = divergences.iter().map(|it| it.path).collect();
-        assert_eq!(paths, [&b"/z.conf"[..], b"/a.log"]);
-    }
+    merged.filter(|it| it.only_in(0).chain(it.only_in(1)).next().is_some())
 }

@@ -1,7 +1,7 @@
 //! Classifies syscalls by what they do to files, sockets and descriptors.
 
 use crate::sockets::FdOperation;
-use rtrace_model::{Call, Errno, Value};
+use rtrace_model::{Call, Errno, Group, Value};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum FileCall {
@@ -82,7 +82,9 @@ pub fn needs_call(name: Option<&str>) -> bool {
 
 /// The first number called `key` among the arguments and their members.
 pub fn number(call: &Call<'_>, key: &str) -> Option<u64> {
-    let node = call.args.nodes.iter().find(|node| node.name.key == key)?;
+    let nodes = call.args.nodes.iter();
+    let mut nodes = nodes.skip_while(|node| node.name.key != key);
+    let node = nodes.find(|node| !matches!(node.value, Value::Open(Group::Boxed)))?;
     match node.value {
         Value::Number(number, _) => Some(number),
         _ => None,

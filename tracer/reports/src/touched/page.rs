@@ -3,7 +3,8 @@
 use rtrace_format::{
     amount::bytes,
     event::contract::{DIM, PLAIN, TextContext},
-    value::{escape, number::put},
+    names::shorten,
+    value::number::put,
 };
 
 const USUAL_WIDTH: usize = 80;
@@ -86,23 +87,6 @@ impl<'a> Page<'a> {
             self.note(&format!("  and {} more", rows.len() - shown));
         }
     }
-}
-
-pub fn shorten(name: &str, room: usize) -> String {
-    let length = name.chars().count();
-    if length <= room {
-        return name.into();
-    }
-    let (head, tail) = (room / 3, (room - room / 3).saturating_sub(1));
-    let (start, end) = (name.chars().take(head), name.chars().skip(length - tail));
-    start.chain(['…']).chain(end).collect()
-}
-
-/// Bytes from the traced program, escaped.
-pub fn shown(name: &[u8]) -> String {
-    let mut text = Vec::new();
-    escape::text(&mut text, name);
-    String::from_utf8_lossy(&text).into_owned()
 }
 
 pub fn counted(count: u64, noun: &str) -> String {

@@ -4,9 +4,10 @@ use rustc_hash::FxHashSet;
 
 use super::{
     folding::{self, Group, Item},
-    page::{Page, counted, shorten, shown, size, times},
+    page::{Page, counted, size, times},
 };
 use rtrace_analysis::touched::{Actions, Effect, Touched, TouchedFile};
+use rtrace_format::names::{shorten, shown};
 
 /// Rows in a folder whose path is longer than this name it once, above them.
 const LONG_FOLDER: usize = 20;

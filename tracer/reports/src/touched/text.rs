@@ -7,14 +7,14 @@ use rustc_hash::FxHashMap;
 use super::{
     folding::Item,
     json::errno_name,
-    page::{Page, counted, shown, size, times},
+    page::{Page, counted, size, times},
     sections,
 };
 use crate::output::ReportLines;
 use rtrace_analysis::touched::{
     Concern, Direction, Effect, ErrorCount, LeftOpen, Name, Peer, Subject, Touched,
 };
-use rtrace_format::{ReportWriter, command_line, stack::frame_line};
+use rtrace_format::{ReportWriter, command_line, names::shown, stack::frame_line};
 use rtrace_model::{CallSite, CommandLine, ReportPart, Stack, Words};
 
 /// The frames that are shown of the place where a descriptor was opened.

@@ -1,10 +1,17 @@
 //! The differences between two runs, as text or as one JSON document.
 
-use std::io::{self, Write};
+mod behaviour;
+mod json;
+mod words;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use std::{
+    io::{self, Write},
+    process::ExitStatus,
+};
+
 use serde_json::{Value, json};
 
+use self::words::{status_text, table};
 use super::{
     amount::{amount, headline, json_notices, time},
     profile_table::{cell, key_members, title},
@@ -13,18 +20,23 @@ use super::{
 };
 use rtrace_analysis::{
     call_graph::GroupKey,
-    diff::{CallChange, Divergence, Divergences, Outcomes, RowChange},
+    diff::{CallChange, Difference, RowChange},
     profile::Profile,
 };
-use rtrace_model::{Errno, failure::printable};
+use rtrace_model::failure::printable;
+
+const PROFILE_ROWS: usize = 40;
+const CALL_ROWS: usize = 10;
 
 pub struct Diff<'a> {
     pub profiles: Option<ProfileDiff<'a>>,
     pub calls: Option<CallDiff<'a>>,
     /// For each run, whether its file is missing some of the events being compared.
     pub has_gaps: [bool; 2],
-    /// The maximum number of rows in each table.
-    pub most_rows: usize,
+    /// How each run's command ended, where that is known.
+    pub statuses: [Option<ExitStatus>; 2],
+    /// The maximum number of rows in each table, if the user has set one.
+    pub limit: Option<usize>,
 }
 
 pub struct ProfileDiff<'a> {
@@ -37,7 +49,7 @@ pub struct ProfileDiff<'a> {
 
 pub struct CallDiff<'a> {
     pub changes: Vec<CallChange<'a>>,
-    pub divergences: Divergences<'a>,
+    pub differences: Vec<Difference<'a>>,
 }
 
 impl Diff<'_> {
@@ -47,6 +59,12 @@ impl Diff<'_> {
                 out,
                 "# Events are missing from {side}, which may show as differences"
             )?;
+        }
+        if self.statuses.iter().any(Option::is_some) {
+            let [before, after] = self
+                .statuses
+                .map(|it| it.map_or("no known end".into(), status_text));
+            writeln!(out, "# A: {before}. B: {after}")?;
         }
         if let Some(calls) = &self.calls {
             self.write_calls(calls, &mut out)?;
@@ -86,8 +104,9 @@ impl Diff<'_> {
         let figures = ["Self change", "Ratio", "Self A", "Self B", "Total change"];
         let titles = figures.map(|title| (title, Align::Right)).into_iter();
         let layout = Layout::new(titles.chain(diff.columns.iter().map(|&it| title(it))));
-        self.table(
+        table(
             layout,
+            self.limit.unwrap_or(PROFILE_ROWS),
             diff.changes.iter().map(cells),
             diff.changes.len(),
             out,
@@ -95,34 +114,15 @@ impl Diff<'_> {
     }
 
     fn write_calls(&self, diff: &CallDiff, out: &mut impl Write) -> io::Result<()> {
-        if diff.divergences.count() == 0 {
-            writeln!(
-                out,
-                "# Both runs made the same calls on the same paths, with the same errors"
-            )?;
-        } else {
-            writeln!(
-                out,
-                "# Calls that ended differently, or that only one run made"
-            )?;
-            let titles = ["In A", "In B", "Call", "Path"].map(|title| (title, Align::Left));
-            let cells = |it: Divergence| {
-                let mut path = Vec::new();
-                escape::text(&mut path, it.path);
-                let [before, after] = it.outcomes.each_ref().map(outcomes_text);
-                vec![
-                    before,
-                    after,
-                    it.name.into(),
-                    String::from_utf8_lossy(&path).into(),
-                ]
-            };
-            let rows = diff.divergences.iter().map(cells);
-            self.table(Layout::new(titles), rows, diff.divergences.count(), out)?;
-        }
+        behaviour::write_text(
+            &diff.differences,
+            self.statuses,
+            self.limit.unwrap_or(CALL_ROWS),
+            out,
+        )?;
         writeln!(out, "\n# Calls by name")?;
         let figures = [
-            "Calls A", "Calls B", "Errors A", "Errors B", "Time A", "Time B", "Change",
+            "Calls A", "Calls B", "Errors A", "Errors B", "Time A", "Time B",
         ];
         let titles = figures.map(|title| (title, Align::Right)).into_iter();
         let cells = |it: &CallChange| {
@@ -131,40 +131,23 @@ impl Diff<'_> {
                 .into_iter()
                 .chain(it.errors)
                 .map(|it| it.to_string());
-            let times = it
-                .nanos
-                .map(time)
-                .into_iter()
-                .chain([signed(it.nanos, time)]);
+            let times = it.nanos.map(time);
             counts.chain(times).chain([it.name.into()]).collect()
         };
         let layout = Layout::new(titles.chain([("Call", Align::Left)]));
-        self.table(
+        table(
             layout,
+            self.limit.unwrap_or(CALL_ROWS),
             diff.changes.iter().map(cells),
             diff.changes.len(),
             out,
         )
     }
 
-    fn table(
-        &self,
-        layout: Layout,
-        rows: impl Iterator<Item = Vec<String>>,
-        count: usize,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
-        let rows: Vec<_> = rows.take(self.most_rows).collect();
-        layout.write(&rows, out)?;
-        match count - rows.len() {
-            0 => Ok(()),
-            more => writeln!(out, "# and {more} more: see --limit"),
-        }
-    }
-
     pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
+        let most_rows = self.limit.unwrap_or(usize::MAX);
         let profile = self.profiles.as_ref().map(|diff| {
-            let rows = diff.changes.iter().take(self.most_rows).map(|change| {
+            let rows = diff.changes.iter().take(most_rows).map(|change| {
                 let mut members = key_members(&change.key, diff.columns);
                 members.insert("self".into(), json!(change.own));
                 members.insert("total".into(), json!(change.total));
@@ -179,7 +162,7 @@ impl Diff<'_> {
             })
         });
         let calls = self.calls.as_ref().map(|diff| {
-            let calls = diff.changes.iter().take(self.most_rows).map(|it| {
+            let calls = diff.changes.iter().take(most_rows).map(|it| {
                 json!({"name": it.name, "calls": it.calls, "errors": it.errors, "wall_ns": it.nanos})
             });
             calls.collect::<Value>()
@@ -190,16 +173,12 @@ impl Diff<'_> {
             r#"{{"profile":{profile},"calls":{calls},"differences":"#
         )?;
         match &self.calls {
-            // There may be millions of differences, so write them one at a time.
-            Some(diff) => {
-                write!(out, "[")?;
-                for (index, it) in diff.divergences.iter().take(self.most_rows).enumerate() {
-                    let comma = if index == 0 { "" } else { "," };
-                    write!(out, "{comma}{}", escape::json(&divergence_json(&it)))?;
-                }
-                write!(out, "]")?;
-            }
+            Some(diff) => json::write_differences(&diff.differences, most_rows, &mut out)?,
             None => write!(out, "null")?,
+        }
+        if self.statuses.iter().any(Option::is_some) {
+            let ends = self.statuses.map(|status| status.map(json::ending));
+            write!(out, r#","exit":{}"#, json!(ends))?;
         }
         if self.has_gaps.contains(&true) {
             write!(out, r#","incomplete":{}"#, json!(self.has_gaps))?;
@@ -208,45 +187,6 @@ impl Diff<'_> {
             write!(out, r#","notices":{}"#, escape::json(&notices))?;
         }
         writeln!(out, "}}")
-    }
-}
-
-fn divergence_json(divergence: &Divergence) -> Value {
-    let [a, b] = divergence.outcomes.each_ref().map(|outcomes| {
-        let outcome = |(errno, count): (&Option<u16>, _)| {
-            json!({"errno": errno.map(errno_name), "count": count})
-        };
-        outcomes.iter().map(outcome).collect::<Value>()
-    });
-    let path = Some(divergence.path).filter(|path| !path.is_empty());
-    let path = path.map(String::from_utf8_lossy);
-    let mut object = json!({"name": divergence.name, "path": path, "a": a, "b": b});
-    if str::from_utf8(divergence.path).is_err() {
-        object["path_b64"] = BASE64_STANDARD.encode(divergence.path).into();
-    }
-    object
-}
-
-fn errno_name(number: u16) -> String {
-    Errno(number)
-        .name()
-        .map_or_else(|| number.to_string(), str::to_owned)
-}
-
-fn outcomes_text(outcomes: &Outcomes) -> String {
-    let words = outcomes.iter().map(|(errno, &count)| {
-        let word = errno.map_or("ok".into(), errno_name);
-        if count == 1 {
-            word
-        } else {
-            format!("{word} ×{count}")
-        }
-    });
-    let words: Vec<_> = words.collect();
-    if words.is_empty() {
-        "-".into()
-    } else {
-        words.join(", ")
     }
 }
 
