@@ -1,6 +1,9 @@
 //! Flags that change the text of a line: string limits, escapes, times and strace's forms.
 
+mod filtered;
+mod frames;
 mod idle_flags;
+mod terminal;
 
 use crate::harness::*;
 

@@ -4,7 +4,13 @@
 
 use anyhow::Result;
 use rtrace_decode::EventDecoder;
-use rtrace_format::{Format, columns::LineOptions, json_lines::JsonFormat, strace::StraceFormat};
+use rtrace_format::{
+    Format,
+    columns::LineOptions,
+    json_lines::JsonFormat,
+    strace::StraceFormat,
+    timeline::{TimelineFormat, TimelineOptions},
+};
 use rtrace_model::{Abi, Descriptors, Detail, Event, EventSink, Frames, Nanos, RecordSink, Run};
 
 struct Checked {
@@ -62,9 +68,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let mut look = LineOptions::default();
     look.style.descriptors = detail.descriptors;
+    let on_terminal = LineOptions {
+        width: (choices & 8 != 0).then_some(80),
+        ..look
+    };
     let sink = Checked {
         texts: [
-            Box::new(rtrace_format::timeline::TimelineFormat::new(&run, look)),
+            Box::new(TimelineFormat::new(
+                &run,
+                on_terminal,
+                TimelineOptions::FOR_READING,
+            )),
             Box::new(StraceFormat::new(&run, look)),
         ],
         json: JsonFormat::new(&run, &detail, detail.descriptors),

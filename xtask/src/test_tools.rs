@@ -78,6 +78,7 @@ const TOOLS: &[Tool] = &[
     tool("python3-jsonschema", "/usr/bin/python3 -c 'import jsonschema'", Users::OnHost(&["jsonschema"])),
     tool("redis-server", "command -v redis-server && command -v redis-benchmark", Users::OnHost(&["redis-server"])),
     tool("runc", "command -v runc || test -x /usr/sbin/runc", Users::Anywhere(&["runc"])),
+    tool("strace", "command -v strace", Users::OnHost(&["no_more_rows_than_strace"])),
     tool("systemd", "command -v systemd-analyze", Users::OnHost(&["systemd-analyze"])),
     tool("tmux", "command -v tmux", Users::OnHost(&["tmux", "Terminal"])),
     tool("util-linux", "command -v unshare && command -v setpriv", Users::Anywhere(&["unshare", "setpriv"])),

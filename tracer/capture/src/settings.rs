@@ -49,6 +49,8 @@ pub struct CaptureSettings {
     pub major_faults: bool,
     /// Faults are only summed by place, so a random few of the quick ones can give the stacks.
     pub few_fault_stacks: bool,
+    /// Faults have no stacks, but each gets the one frame of its instruction.
+    pub names_faults: bool,
     pub samples: Option<Sampling>,
     /// The user did not ask for `samples`. If they cannot be had, the run goes on without a notice.
     pub samples_are_optional: bool,
@@ -239,7 +241,7 @@ impl CaptureSettings {
         several.or((self.guests && self.samples.is_some()).then_some("--guest"))
     }
 
-    /// Whether new mappings are watched, if at all, only to find optional tasks.
+    /// Whether new mappings are watched, if at all, only to find optional tasks or to name faults.
     pub fn mappings_are_optional(&self) -> bool {
         self.tasks_are_optional
             && self.stacks == StackCapture::None

@@ -18,7 +18,6 @@ mod lines;
 pub mod loss;
 pub mod mark;
 pub mod names;
-mod nesting;
 pub mod profile_table;
 pub mod runtime_task;
 pub mod schema;

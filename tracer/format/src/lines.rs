@@ -28,6 +28,17 @@ pub trait Format {
 
     fn notice(&mut self, _out: &mut Vec<u8>, _wall: Nanos, _notice: &Notice) {}
 
+    /// Appends the lines that were held back and are due, now that all events up to `now` have come.
+    fn pause(&mut self, _out: &mut Vec<u8>, _now: Nanos) {}
+
+    /// Whether any lines are held back.
+    fn holds_lines(&self) -> bool {
+        false
+    }
+
+    /// Tells the format the current width of its terminal.
+    fn resize(&mut self, _width: usize) {}
+
     fn end(&mut self, _out: &mut Vec<u8>, _wall: Nanos) {}
 
     /// A renderer for worker threads, or `None` if a syscall's lines depend on earlier events.

@@ -2,10 +2,8 @@
 
 use std::{os::unix::ffi::OsStrExt, sync::Arc};
 
-use rustc_hash::FxHashMap;
-
 use super::value::{digits, escape};
-use rtrace_model::{CallSite, Frame, Stack, StackId, Truncation};
+use rtrace_model::{CallSite, Frame, Stack, Truncation};
 
 /// The longest name in JSON, in bytes. Longer ones are truncated, so one frame cannot fill a line.
 const NAME_LIMIT: usize = 512;
@@ -15,38 +13,17 @@ pub(crate) const LEAST_ROOM: usize = 6 << 10;
 /// The limit on a JSON line up to the end of its stack: 16 KiB, less a margin for later members.
 const LINE_LIMIT: usize = (16 << 10) - 128;
 
-/// A cache of recently rendered stacks, since most stacks repeat.
-#[derive(Default)]
-pub(crate) struct StackTexts {
-    texts: FxHashMap<StackId, Vec<u8>>,
-    bytes: usize,
-}
-
-impl StackTexts {
-    const ROOM: usize = 2 << 20;
-
-    /// Appends a line for each frame. If the stack is truncated, a last line says why.
-    pub fn timeline(&mut self, out: &mut Vec<u8>, stack: &Stack) {
-        if self.bytes > Self::ROOM {
-            *self = Self::default();
-        }
-        out.extend_from_slice(self.texts.entry(stack.id()).or_insert_with(|| {
-            let mut text = Vec::new();
-            timeline(&mut text, stack);
-            self.bytes += text.capacity() + size_of::<(StackId, Vec<u8>)>();
-            text
-        }));
-    }
-}
-
-fn timeline(out: &mut Vec<u8>, stack: &Stack) {
-    for frame in stack.frames() {
-        frame_line(out, frame);
-    }
-    explain(out, "      ", stack);
-}
-
 pub fn frame_line(out: &mut Vec<u8>, frame: &Frame) {
+    function(out, frame);
+    if frame.file.is_some() {
+        out.push(b' ');
+        source(out, frame);
+    }
+    out.push(b'\n');
+}
+
+/// Appends the start of a frame's line, up to its source file.
+pub(crate) fn function(out: &mut Vec<u8>, frame: &Frame) {
     out.extend_from_slice(b"      at ");
     match (&frame.symbol, &frame.module) {
         (Some(symbol), Some(module)) => {
@@ -64,14 +41,9 @@ pub fn frame_line(out: &mut Vec<u8>, frame: &Frame) {
         }
         _ => escape::text(out, frame.label().to_string().as_bytes()),
     }
-    if frame.file.is_some() {
-        out.push(b' ');
-        source(out, frame);
-    }
-    out.push(b'\n');
 }
 
-fn source(out: &mut Vec<u8>, frame: &Frame) {
+pub(crate) fn source(out: &mut Vec<u8>, frame: &Frame) {
     escape::text(out, frame.file.as_deref().unwrap_or_default().as_bytes());
     if let Some(line) = frame.line {
         out.push(b':');
@@ -108,7 +80,7 @@ pub fn strace(out: &mut Vec<u8>, stack: &Stack) {
     explain(out, " > ", stack);
 }
 
-fn explain(out: &mut Vec<u8>, indent: &str, stack: &Stack) {
+pub(crate) fn explain(out: &mut Vec<u8>, indent: &str, stack: &Stack) {
     if let Some(cut) = stack.cut() {
         out.extend(
             [indent, "stack cut: ", reason(cut), "\n"]
@@ -257,6 +229,10 @@ mod tests {
 
     use super::*;
     use rtrace_model::{Language, Module};
+
+    fn timeline(out: &mut Vec<u8>, stack: &Stack) {
+        stack.frames().iter().for_each(|it| frame_line(out, it));
+    }
 
     fn stack(symbol: &str, depth: usize) -> Stack {
         let frame = Frame {

@@ -44,7 +44,7 @@ impl StraceFormat {
         Self {
             look,
             columns: Columns::new(look),
-            others: timeline::TimelineFormat::new(run, look),
+            others: timeline::TimelineFormat::new(run, look, Default::default()),
             threads: FxHashMap::default(),
             open: None,
         }

@@ -71,6 +71,9 @@ impl Report {
         } else {
             StackCapture::None
         };
+        let has_faults = settings.minor_faults || settings.major_faults;
+        settings.names_faults =
+            has_faults && prints_events && !has_stacks && view.format == FormatName::Timeline;
         settings.suspended_tasks = has_stacks && needs.suspended_tasks;
         settings.suspensions = has_stacks && has_accounts && needs.suspensions;
         let shows_tasks = has_stacks && prints_events && view.format != FormatName::Strace;
@@ -84,7 +87,6 @@ impl Report {
             settings.calls = calls(needs.calls, view, has_accounts);
         }
         if settings.calls.is_none() && !view.filter.tracepoints.is_empty() {
-            let has_faults = settings.minor_faults || settings.major_faults;
             let has_timed = settings.waits || has_faults || settings.user_probes.flag().is_some();
             view.filter.check_without_calls(has_timed, settings.uring)?;
         }

@@ -147,9 +147,9 @@ fn formats(
                 && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
         }
     };
-    let labels = view.labels.clone();
+    let (labels, options) = (view.labels.clone(), view.timeline_options());
     move || match format {
-        FormatName::Timeline => Box::new(TimelineFormat::new(&run, look)),
+        FormatName::Timeline => Box::new(TimelineFormat::new(&run, look, options)),
         FormatName::Strace => Box::new(StraceFormat::new(&run, look)),
         FormatName::Json => {
             let format = JsonFormat::new(&run, &detail, look.style.descriptors);

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use rtrace_analysis::{filter::Filter, flight::FlightSettings};
-use rtrace_format::{columns::LineOptions, json::Labels};
-use rtrace_model::{Detail, Notice, failure::Failure};
+use rtrace_analysis::{
+    filter::Filter,
+    flight::{FlightSettings, Trigger},
+};
+use rtrace_format::{columns::LineOptions, json::Labels, timeline::TimelineOptions};
+use rtrace_model::{Detail, Nanos, Notice, failure::Failure};
 use rtrace_writer::{destination::OutputName, rotation::Rotation};
 
 /// The settings that all reports share, for a live trace and a recording alike.
@@ -26,6 +29,10 @@ pub struct View {
     pub summary: Option<SummarySettings>,
     /// `-v`: a report shortens and folds nothing.
     pub is_verbose: bool,
+    /// `--no-fold`: the timeline has a line for every fault and every frame.
+    pub is_unfolded: bool,
+    /// `-e signal=` was given, even if it names them all.
+    pub names_signals: bool,
     /// `-s 0`: a report shows no request's name and no command line.
     pub hides_data: bool,
     pub flight: Option<FlightSettings>,
@@ -54,6 +61,41 @@ impl View {
     /// trace or asks for a dump, or if rotation shows that the files are being collected.
     pub fn can_be_delayed(&self) -> bool {
         self.filter.max_events.is_none() && self.flight.is_none() && self.rotation.is_none()
+    }
+
+    /// Whether a filter keeps the timeline from showing the events that go with these syscalls. A
+    /// list that has all of them, such as `%process` or `!futex`, asks for those events too. So does
+    /// `-e none`, which leaves nothing else, and the flight recorder, which is for context.
+    pub(crate) fn hides_events_of(&self, calls: &[&str]) -> bool {
+        let others = Filter {
+            calls: None,
+            ..self.filter.clone()
+        };
+        let is_unasked =
+            others.chooses_among_calls() || !calls.iter().all(|name| self.filter.wants(Some(name)));
+        let is_filtered = self.filter.chooses_among_calls() || self.filter.has_only_tracepoints();
+        self.format == FormatName::Timeline && self.flight.is_none() && is_filtered && is_unasked
+    }
+
+    pub(crate) fn timeline_options(&self) -> TimelineOptions {
+        // A fault that passes `--duration` or fires a trigger is what the user is looking for.
+        let mut slow = TimelineOptions::SLOW_FAULT;
+        for trigger in self.flight.iter().flat_map(|it| &it.triggers) {
+            if let Trigger::Longer(limit) = trigger {
+                slow = slow.min(*limit);
+            }
+        }
+        if self.is_unfolded || self.filter.shortest.0 != 0 {
+            slow = Nanos(0);
+        }
+        TimelineOptions {
+            folds_frames: !self.is_unfolded,
+            folds_faults_under: slow,
+            hides_lifecycle: self.hides_events_of(&["clone", "execve", "exit_group"]),
+            shortens_calls: !self.is_verbose,
+            shortens_buffers: self.detail.string_limit == Detail::default().string_limit,
+            ..TimelineOptions::FOR_READING
+        }
     }
 
     /// `-c`: the table is printed, and the events that it counts are not.

@@ -26,6 +26,7 @@ pub struct EngineNeeds {
     pub has_stacks: bool,
     pub has_probes: bool,
     pub has_current_tasks: bool,
+    pub names_faults: bool,
 }
 
 /// What the machine and the targets' processes can do.
@@ -109,6 +110,7 @@ impl EngineNeeds {
             has_stacks: settings.stacks != StackCapture::None,
             has_probes: probe_flag.is_some(),
             has_current_tasks: settings.current_tasks,
+            names_faults: settings.names_faults,
         }
     }
 }
@@ -181,6 +183,7 @@ fn with_ebpf(needs: EngineNeeds, targets: &Targets, machine: MachineAbilities) -
         } else if needs.has_stacks
             || needs.has_probes
             || needs.has_current_tasks
+            || needs.names_faults
             || is_inherited && needs.has_samples
         {
             PerfBeside::Mappings

@@ -55,6 +55,7 @@ pub struct Pipeline {
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     inspection: Option<Inspection>,
+    names_faults: bool,
     suspended_tasks: bool,
     suspensions: bool,
     targets: Targets,
@@ -109,6 +110,7 @@ impl Pipeline {
         let pins = (settings.stacks != StackCapture::None
             || settings.only_samples
             || settings.current_tasks
+            || settings.names_faults
             || settings.user_probes.flag().is_some())
         .then(Pins::default);
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
@@ -155,6 +157,7 @@ impl Pipeline {
             interpreters,
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
+            names_faults: settings.names_faults,
             suspended_tasks: settings.suspended_tasks,
             suspensions: settings.suspensions,
             targets: targets.clone(),
@@ -285,6 +288,7 @@ impl Pipeline {
                         self.debuginfod,
                         &self.interpreters,
                         self.launching,
+                        self.names_faults,
                         &mut GuestFrames::new(&self.guest, &mut sink),
                     ),
                     hurry,

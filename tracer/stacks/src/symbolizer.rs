@@ -170,6 +170,21 @@ impl Symbolizer {
         self.interner.finish(cut)
     }
 
+    /// A stack of only the instruction at `address`, if that is in a mapped file.
+    pub(crate) fn place_in_file(&mut self, pid: Pid, address: u64) -> Option<Stack> {
+        let space = self.spaces.get_mut(&pid)?;
+        space.file_at(address)?;
+        push_chain(
+            &[address],
+            false,
+            space,
+            &mut self.binaries,
+            &mut self.interner,
+        );
+        self.binaries.tick();
+        Some(self.interner.finish(None))
+    }
+
     fn push_kernel(&mut self, thread: &ThreadSnapshot) {
         let mut in_tracer = thread.from_program;
         for (index, &address) in thread.kernel_frames.iter().enumerate() {

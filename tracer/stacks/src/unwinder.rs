@@ -5,7 +5,7 @@
 use anyhow::Result;
 use rtrace_ebpf::{
     heap::HeapCall,
-    record::{Call, Uring, Wait, call_flag, kind},
+    record::{Call, Fault, Uring, Wait, call_flag, kind},
     stack::{self, Snapshot},
     uprobe::{HeapChange, ending},
 };
@@ -26,6 +26,8 @@ pub struct Unwinder<'a, C> {
     has_blocked: bool,
     /// Whether a snapshot has arrived for any event other than a sample or a blocked syscall.
     has_others: bool,
+    /// Whether a fault, which then has no snapshot, gets the one frame of its instruction.
+    names_faults: bool,
     next: &'a mut C,
 }
 
@@ -35,9 +37,13 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
         server: Option<Debuginfod>,
         interpreters: &InterpreterSetup,
         launching: Option<Pid>,
+        names_faults: bool,
         next: &'a mut C,
     ) -> Self {
-        interpreters.watch_virtual_machines(&pins);
+        // Generated code is not named for faults, so no virtual machine's memory is copied for them.
+        if !names_faults {
+            interpreters.watch_virtual_machines(&pins);
+        }
         let mut stacks = StackTracker::new(Some(pins));
         stacks.symbolizer().use_debuginfod(server);
         stacks.symbolizer().use_interpreters(interpreters);
@@ -47,8 +53,15 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
             has_samples: !interpreters.hides_stacks,
             has_blocked: false,
             has_others: false,
+            names_faults,
             next,
         }
+    }
+
+    fn place_of_fault(&mut self, record: &Record<'_>) -> Option<Stack> {
+        let pid = Some(Pid(record.header.task.pid)).filter(|it| self.launching != Some(*it))?;
+        let (fault, _) = record.split::<Fault>()?;
+        self.stacks.symbolizer().place_in_file(pid, fault.ip)
     }
 
     fn observe(&mut self, record: &Record<'_>) {
@@ -90,9 +103,11 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
             kind::BLOCKED => self.has_blocked || self.has_others,
             _ => self.has_others,
         };
-        let stack = is_wanted
-            .then(|| stack_of(&mut self.stacks, record))
-            .flatten();
+        let stack = match record.header.kind {
+            kind::FAULT if self.names_faults => self.place_of_fault(record),
+            _ if is_wanted => stack_of(&mut self.stacks, record),
+            _ => None,
+        };
         self.next.record(&Record {
             stack: stack.as_ref(),
             ..*record

@@ -22,6 +22,7 @@ pub struct Printer {
     notices: Option<NoticeReader>,
     /// The offset from the monotonic clock to the wall clock, as of the latest event.
     to_wall: u64,
+    is_terminal: bool,
 }
 
 impl Printer {
@@ -31,6 +32,7 @@ impl Printer {
         Self {
             notices: format.has_notices().then(NoticeReader::default),
             to_wall: run.wall.0.wrapping_sub(run.began.0),
+            is_terminal: destination.is_terminal(),
             format,
             lines,
             limit: BATCH.min(destination.room()),
@@ -45,6 +47,11 @@ impl Printer {
             notices: None,
             ..self
         }
+    }
+
+    /// Whether a later pause may write lines even if no event comes first.
+    pub(crate) fn holds_lines(&self) -> bool {
+        self.format.holds_lines()
     }
 
     fn write_notices(&mut self, wall: Nanos) -> Result<()> {
@@ -170,8 +177,14 @@ impl EventSink for Printer {
     }
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
-        self.write_notices(Nanos(now.0.wrapping_add(self.to_wall)))?;
+        let wall = Nanos(now.0.wrapping_add(self.to_wall));
+        self.write_notices(wall)?;
+        self.append(wall, |format, out| format.pause(out, now))?;
         self.flush()?;
+        let terminal = self.destination.as_ref().filter(|_| self.is_terminal);
+        if let Some(width) = terminal.and_then(Destination::width) {
+            self.format.resize(width);
+        }
         if self
             .destination
             .as_ref()

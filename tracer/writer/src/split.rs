@@ -130,12 +130,13 @@ impl EventSink for FilePerThread {
 
     fn pause(&mut self, now: Nanos) -> Result<()> {
         self.open_for_notices()?;
-        let mut unflushed = self.unflushed.drain();
-        unflushed.try_for_each(|tid| {
-            self.open
-                .get_mut(&tid)
-                .map_or(Ok(()), |printer| printer.pause(now))
-        })
+        for tid in std::mem::take(&mut self.unflushed) {
+            if let Some(printer) = self.open.get_mut(&tid) {
+                printer.pause(now)?;
+                self.unflushed.extend(printer.holds_lines().then_some(tid));
+            }
+        }
+        Ok(())
     }
 
     fn finish(&mut self, now: Nanos, wall: Nanos) -> Result<()> {

@@ -101,8 +101,28 @@ impl EventFormat for Exit {
         Some(HIGHLIGHT)
     }
 
-    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
-        write_exit(out, *self);
+    fn text(&self, out: &mut Vec<u8>, event: &Event<'_>, _: &mut TextContext) {
+        let other_thread = event.task.filter(|task| !task.is_main());
+        match (self.ends_process, self.status.code()) {
+            _ if self.successor.is_some() => write_exit(out, *self),
+            (true, _) => {
+                if let Some(task) = other_thread {
+                    put(out, "process ");
+                    digits::decimal(out, task.pid.0);
+                    out.push(b' ');
+                }
+                write_exit(out, *self);
+            }
+            (false, Some(0)) => put(out, "thread ended"),
+            (false, Some(code)) => {
+                put(out, "thread ended with status ");
+                digits::decimal(out, code);
+            }
+            (false, None) => {
+                put(out, "thread ");
+                write_exit(out, *self);
+            }
+        }
     }
 
     fn json(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut JsonContext) {

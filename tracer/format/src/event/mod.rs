@@ -2,7 +2,7 @@
 //! for trace viewers. All outputs go through this module, so none can miss a kind.
 
 pub mod contract;
-mod fault;
+pub(super) mod fault;
 pub(super) mod function;
 mod heap;
 mod lifecycle;
@@ -10,7 +10,7 @@ mod probe;
 pub(super) mod request;
 mod sample;
 mod signal;
-mod syscall;
+pub(super) mod syscall;
 mod uring;
 mod vm_exit;
 mod wait;

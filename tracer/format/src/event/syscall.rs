@@ -13,7 +13,7 @@ use crate::{
     mark::Mark,
     units,
     units::write_duration,
-    value::{digits, number::put, text},
+    value::{digits, number::put, text, text::TextStyle},
 };
 use rtrace_model::{CallOutcome, Descriptors, Event, Syscall, Tampering};
 use rtrace_syscall::shape;
@@ -27,12 +27,8 @@ impl EventFormat for Syscall<'_> {
     }
 
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
-        call(out, self, context);
-        text::result(out, &self.call, context.look.style);
-        write_tampering(out, self.tampering);
-        if self.outcome == CallOutcome::Detached {
-            put(out, " (still in progress)");
-        }
+        write_call(out, self, context, context.look.style);
+        write_result(out, self, context.look.style);
         context.color(out, DIM);
         match self.took {
             Some(took) => context.took(out, took),
@@ -49,7 +45,7 @@ impl EventFormat for Syscall<'_> {
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
-        let style = text::TextStyle {
+        let style = TextStyle {
             descriptors: Descriptors::Paths,
             ..Default::default()
         };
@@ -67,7 +63,7 @@ impl EventFormat for BlockedCall<'_> {
     }
 
     fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, context: &mut TextContext) {
-        call(out, self.0, context);
+        write_call(out, self.0, context, context.look.style);
         context.color(out, HIGHLIGHT);
         match self.0.took {
             Some(took) => {
@@ -93,13 +89,27 @@ impl EventFormat for BlockedCall<'_> {
 }
 
 #[inline]
-fn call(out: &mut Vec<u8>, syscall: &Syscall<'_>, context: &TextContext) {
+pub fn write_call(
+    out: &mut Vec<u8>,
+    syscall: &Syscall<'_>,
+    context: &TextContext,
+    style: TextStyle,
+) {
     context.columns.number_and_site(out, syscall);
     if syscall.call.abi != context.abi {
         put(out, syscall.call.abi.name());
         out.push(b':');
     }
-    text::call(out, &syscall.call, context.look.style);
+    text::call(out, &syscall.call, style);
+}
+
+#[inline]
+pub fn write_result(out: &mut Vec<u8>, syscall: &Syscall<'_>, style: TextStyle) {
+    text::result(out, &syscall.call, style);
+    write_tampering(out, syscall.tampering);
+    if syscall.outcome == CallOutcome::Detached {
+        put(out, " (still in progress)");
+    }
 }
 
 #[inline]
@@ -121,7 +131,7 @@ pub fn write_tampering(out: &mut Vec<u8>, tampering: Tampering) {
 }
 
 /// Appends a call's off-CPU time and page faults in brackets, if it had any.
-fn write_off_cpu_and_faults(out: &mut Vec<u8>, syscall: &Syscall<'_>) {
+pub fn write_off_cpu_and_faults(out: &mut Vec<u8>, syscall: &Syscall<'_>) {
     let mut separator = " [";
     let mut next = |out: &mut Vec<u8>| put(out, std::mem::replace(&mut separator, ", "));
     if let Some(account) = syscall

@@ -1,6 +1,7 @@
 //! Renders decoded values, as text in strace's notation and as JSON. Everything appends to a
 //! `Vec<u8>`, and the common paths use neither the allocator nor `core::fmt`.
 
+mod brief;
 pub mod digits;
 pub mod escape;
 pub mod file;

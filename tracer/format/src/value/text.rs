@@ -1,6 +1,7 @@
 //! Formats syscalls and decoded values as text, in strace's notation.
 
 use super::{
+    brief,
     digits::{self, decimal},
     escape::{self, Hex},
     file::{self, OmittedDetails},
@@ -19,6 +20,10 @@ pub struct TextStyle {
     /// How much is shown about each file descriptor (`-y`, `-yy`).
     pub descriptors: Descriptors,
     pub omitted: OmittedDetails,
+    /// Leave out an error's description, and the prefixes of constants and fields.
+    pub is_brief: bool,
+    /// Show less of a wide buffer that is truncated anyway.
+    pub shortens_buffers: bool,
 }
 
 const NAME: &str = "\x1b[1m";
@@ -124,6 +129,9 @@ pub fn result(out: &mut Vec<u8>, call: &Call, style: TextStyle) {
             put(out, if errno.restarts() { "? " } else { "-1 " });
             if let (Some(name), Some(message)) = (errno.name(), errno.message()) {
                 put(out, name);
+                if style.is_brief {
+                    return;
+                }
                 put(out, " (");
                 put(out, message);
             } else {
@@ -240,7 +248,10 @@ impl Writer<'_> {
                 && !name.key.is_empty()
                 && !name.outcome
             {
-                put(self.out, name.key);
+                match self.style.is_brief {
+                    true => put(self.out, brief::field(name.key)),
+                    false => put(self.out, name.key),
+                }
                 self.out.push(b'=');
             }
             if let Value::Open(inner) = *value {
@@ -275,10 +286,23 @@ impl Writer<'_> {
     fn scalar(&mut self, value: Value) {
         let out = &mut *self.out;
         match value {
-            Value::Number(number, notation) => number::text(out, number, notation),
+            Value::Number(number, notation) => {
+                let start = out.len();
+                number::text(out, number, notation);
+                if self.style.is_brief {
+                    brief::constants(out, start);
+                }
+            }
             Value::Descriptor { fd, base, file } => {
                 if base && fd.0 == libc::AT_FDCWD {
-                    put(out, "AT_FDCWD")
+                    put(
+                        out,
+                        if self.style.is_brief {
+                            "CWD"
+                        } else {
+                            "AT_FDCWD"
+                        },
+                    )
                 } else {
                     decimal(out, fd.0)
                 }
@@ -289,7 +313,20 @@ impl Writer<'_> {
                 }
             }
             Value::Bytes { span, content, cut } => {
-                bytes(out, span.of(self.data), content, self.style);
+                let mut shown = span.of(self.data);
+                let is_data = matches!(
+                    content,
+                    Content::Data | Content::Terminated | Content::Binary
+                );
+                if self.style.shortens_buffers && cut && is_data {
+                    let hex = if content == Content::Binary {
+                        Hex::Always
+                    } else {
+                        self.style.hex
+                    };
+                    shown = brief::buffer(out, shown, hex);
+                }
+                bytes(out, shown, content, self.style);
                 if cut {
                     put(out, "...");
                 }

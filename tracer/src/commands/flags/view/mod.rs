@@ -66,6 +66,7 @@ impl ViewFlags {
         for expression in std::mem::take(&mut self.filter.expressions) {
             self.qualify(&expression)?;
         }
+        let names_signals = self.filter.signal.is_some();
         let (filter, hint) = self.filter.settle()?;
         let mut view = View {
             detail: Detail {
@@ -77,6 +78,7 @@ impl ViewFlags {
             summary: self.summary.settle()?,
             flight: self.flight.settle()?,
             hint,
+            names_signals,
             ..View::default()
         };
         self.detail.settle(&mut view)?;

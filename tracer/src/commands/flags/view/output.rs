@@ -28,6 +28,9 @@ pub struct OutputFlags {
     /// Write each thread's events to FILE.TID
     #[arg(long, hide = true, requires = "output")]
     output_separately: bool,
+    /// Print a line for every page fault and every stack frame, instead of folding runs of them
+    #[arg(long, hide_short_help = true)]
+    no_fold: bool,
     /// When to use color [default: on a terminal, unless NO_COLOR is set]
     #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "always", hide_short_help = true)]
     color: Option<Color>,
@@ -65,6 +68,7 @@ impl OutputFlags {
         if view.split && view.summary.is_some() {
             return Err(Failure::usage("-ff does not go with a summary").remedy("-c --per-thread"));
         }
+        view.is_unfolded = self.no_fold;
         view.always_show_ids = self.always_show_pid;
         view.look.result_column = self.columns.map(usize::from);
         view.look.ids = match (self.output.is_some(), self.always_show_pid) {
