@@ -6,6 +6,7 @@ pub const VARIABLE: &str = "RTRACE_TEST_PTRACE";
 const MODULES: &[&str] = &[
     "attach",
     "descriptors",
+    "diff",
     "exec_arguments",
     "filters",
     "flight_recorder",
@@ -23,6 +24,7 @@ const MODULES: &[&str] = &[
     "summary",
     "syscalls",
     "tasks",
+    "touched",
     "unattended",
     "wall_clock",
 ];

@@ -141,3 +141,36 @@ fn extension(name: &[u8]) -> &[u8] {
         b""
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_belongs_to_one_run_is_replaced() {
+        let (mut run, mut other) = (RunNames::default(), RunNames::default());
+        run.add_task(812, 813);
+        run.add_task(6, 6);
+        let gone = run.history_mut(b"/tmp/ccabcdef.s");
+        (gone.is_written, gone.is_removed) = (true, true);
+        run.history_mut(b"error.log").is_written = true;
+        other.add_path(b"/objects/0badc0de99/812");
+        other.add_path(b"10.0.0.1:50051");
+        for (path, expected) in [
+            ("/tmp/ccabcdef.s", "/tmp/<temp>.s"),
+            ("/tmp/tmp.Zk3pQ81xLm/app.conf", "/tmp/<temp>/app.conf"),
+            ("/proc/6/task/813/fd/9", "/proc/<pid>/task/<tid>/fd/<fd>"),
+            ("/run/app.812.sock", "/run/app.<pid>.sock"),
+            ("[::1]:40000", "[::1]:<port>"),
+            ("[::1]:5432", ""),
+            ("10.0.0.1:50051", ""),
+            ("/objects/0badc0de99/812", ""),
+            ("/lib/libc.so.6", ""),
+            ("/etc/tmpfiles.d/Python3.conf", ""),
+            ("error.log", ""),
+        ] {
+            let found = String::from_utf8(run.generalise(&other, path.as_bytes())).unwrap();
+            assert_eq!(found, if expected.is_empty() { path } else { expected });
+        }
+    }
+}

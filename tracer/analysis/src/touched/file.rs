@@ -12,8 +12,15 @@ pub struct TouchedFile {
     /// Whether there was something at this path before the run first changed it.
     pub(super) existed: Option<bool>,
     pub(super) exists: Option<bool>,
-    /// What is here, or was here last, was made during the run.
+    /// What is here was made during the run.
     pub(super) is_new: bool,
+    /// What is here may have been made during the run, so it has no certain `origin`.
+    pub(super) may_be_new: bool,
+    /// Something was moved to or from this path. If that was a folder, the paths below it changed
+    /// without a syscall of their own.
+    pub(super) has_moved: bool,
+    /// A folder above has moved, so `exists` is out of date, and no later news tells of `existed`.
+    pub(super) is_stale: bool,
     /// The first path of a file that is older than the run and was moved here.
     pub(super) origin: Option<Name>,
 }
@@ -125,9 +132,10 @@ impl TouchedFile {
             }
             None if is_gone && has_left => Effect::Discarded,
             _ if is_gone && has_left => Effect::Deleted,
+            _ if is_gone && (has_come || has(Did::WRITES)) => Effect::Discarded,
             _ if has(Did::MOVED_IN) && self.origin.is_some() => Effect::Renamed,
             Some(false) if has_come => Effect::Created,
-            _ if has_come || has(Did::WRITES) => Effect::Written,
+            _ if has_come || has_left || has(Did::WRITES) => Effect::Written,
             _ if has(Did::ATTRIBUTES) => Effect::Attributes,
             _ if has(Did::READS) => Effect::Read,
             _ => return None,
@@ -146,9 +154,19 @@ impl TouchedFile {
 
     /// Notes whether something is at the path now. Only the first news tells of the time before.
     pub(super) fn observe(&mut self, exists: bool) {
-        if self.exists.is_none() {
+        if self.exists.is_none() && !self.is_stale {
             self.existed = self.existed.or(Some(exists));
         }
-        self.exists = Some(exists);
+        (self.exists, self.is_stale) = (Some(exists), false);
+    }
+
+    /// Whether something is at the path now, if that is known.
+    pub(super) fn is_there(&self) -> Option<bool> {
+        self.exists.filter(|_| !self.is_stale)
+    }
+
+    pub(super) fn vacate(&mut self) {
+        (self.exists, self.origin, self.renamed_from) = (Some(false), None, None);
+        (self.is_new, self.may_be_new) = (false, false);
     }
 }

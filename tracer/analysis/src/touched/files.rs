@@ -19,10 +19,13 @@ pub struct FileTable {
     /// Folders that are known to be reached through a symbolic link, with their real paths. The
     /// kernel names an open file by its real path, but `unlink` has only what the program typed.
     links: FxHashMap<Name, Name>,
+    has_moves: bool,
 }
 
 impl FileTable {
     const MOST_LINKS: usize = 1024;
+    /// What goes with a file when it is moved, so that it shows under the name that lasts.
+    const CARRIED: Actions = Actions::WRITES.with(Actions::ATTRIBUTES);
 
     pub fn new(budget: Budget) -> Self {
         Self {
@@ -30,6 +33,7 @@ impl FileTable {
             budget,
             is_chosen: true,
             links: FxHashMap::default(),
+            has_moves: false,
         }
     }
 
@@ -38,8 +42,14 @@ impl FileTable {
         if !self.files.contains_key(name) {
             let worth = if self.is_chosen { worth } else { Worth::Low };
             self.budget.admits(name.len(), worth).then_some(())?;
+            let above = || ancestors(split(name).0).filter_map(|it| self.files.get(it));
+            let is_stale = self.has_moves && above().any(|it| it.has_moved);
+            let is_new_place = self
+                .new_folder(name)
+                .is_some_and(|it| it.existed == Some(false));
             let file = TouchedFile {
-                existed: self.is_in_new_folder(name).then_some(false),
+                existed: is_new_place.then_some(false),
+                is_stale,
                 ..TouchedFile::default()
             };
             self.files.insert(name.into(), file);
@@ -47,16 +57,18 @@ impl FileTable {
         self.files.get_mut(name)
     }
 
-    fn is_in_new_folder(&self, name: &[u8]) -> bool {
-        let folder = self.files.get(split(name).0);
-        folder.is_some_and(|it| it.is_folder && it.is_new && it.existed == Some(false))
+    /// The folder that `name` is in, if the run made that.
+    fn new_folder(&self, name: &[u8]) -> Option<&TouchedFile> {
+        self.files
+            .get(split(name).0)
+            .filter(|it| it.is_folder && it.is_new)
     }
 
     /// Whether the run has shown that nothing is at `name` now.
     pub fn is_absent(&self, name: &[u8]) -> bool {
-        match self.files.get(name).and_then(|it| it.exists) {
+        match self.files.get(name).and_then(TouchedFile::is_there) {
             Some(exists) => !exists,
-            None => self.is_in_new_folder(name),
+            None => self.new_folder(name).is_some(),
         }
     }
 
@@ -89,34 +101,32 @@ impl FileTable {
 
     pub fn remove(&mut self, name: &[u8], is_folder: bool) {
         self.forget_links(name);
-        // A file that is moved aside and then removed was deleted from where it first was.
         let origin = self.origin_of(name);
-        for name in [name].into_iter().chain(origin.as_deref()) {
-            if let Some(file) = self.act(name, Actions::REMOVED) {
-                file.is_folder = is_folder;
+        if let Some(file) = self.act(name, Actions::REMOVED) {
+            file.observe(true);
+            file.vacate();
+            file.is_folder = is_folder;
+        }
+        // A file that is moved aside and then removed was deleted from where it first was.
+        if let Some(file) = origin.and_then(|it| self.act(&it, Actions::REMOVED)) {
+            file.existed = Some(true);
+            if file.exists != Some(true) {
+                (file.exists, file.is_folder) = (Some(false), is_folder);
             }
-        }
-        if let Some(file) = self.files.get_mut(name) {
-            let is_visitor = origin.is_some() && file.exists.is_none();
-            file.observe(!is_visitor);
-            (file.exists, file.origin, file.renamed_from) = (Some(false), None, None);
-        }
-        if let Some(file) = origin.and_then(|it| self.files.get_mut(&*it))
-            && file.exists.is_none()
-        {
-            (file.existed, file.exists) = (Some(true), Some(false));
         }
     }
 
     /// Where the file at `name` was before the run, if it or a folder above it has been moved.
     fn origin_of(&self, name: &[u8]) -> Option<Name> {
-        if self.files.get(name).is_some_and(|it| it.is_new) {
-            return None;
-        }
-        ancestors(name).find_map(|above| {
-            let origin = self.files.get(above)?.origin.as_ref()?;
-            Some([origin, &name[above.len()..]].concat().into())
-        })
+        self.has_moves.then_some(())?;
+        let mut known = ancestors(name).filter_map(|it| Some((it, self.files.get(it)?)));
+        let (above, file) =
+            known.find(|(_, it)| it.is_new || it.may_be_new || it.origin.is_some())?;
+        Some(
+            [file.origin.as_ref()?, &name[above.len()..]]
+                .concat()
+                .into(),
+        )
     }
 
     /// `is_vacant` says that the call would have failed if something had been at `to`.
@@ -128,71 +138,79 @@ impl FileTable {
         self.forget_links(to);
         let is_vacant = is_vacant || self.is_absent(to);
         let inside = self.names_below(from);
-        self.move_one(from, to, is_vacant, true);
-        for name in inside {
-            // A folder can only replace an empty one, so each place inside it was vacant.
-            self.move_one(&name, &[to, &name[from.len()..]].concat(), true, false);
+        // Where each came from must be read before the folder above it has gone.
+        let origins = Vec::from_iter(inside.iter().map(|name| self.origin_of(name)));
+        self.outdate_below(to);
+        self.move_one(from, to, self.origin_of(from), is_vacant);
+        for (name, origin) in inside.iter().zip(origins) {
+            let Some(file) = self.files.get_mut(name) else {
+                continue;
+            };
+            let is_own = file.is_new || file.may_be_new || file.origin.is_some();
+            if file.is_there() == Some(true) && (is_own || file.actions.has(Self::CARRIED)) {
+                // A folder can only replace an empty one, so each place inside it was vacant.
+                self.move_one(name, &[to, &name[from.len()..]].concat(), origin, true);
+            } else {
+                // The folder's own entry tells where the files that the run left alone have gone.
+                file.vacate();
+            }
+        }
+    }
+
+    fn outdate_below(&mut self, folder: &[u8]) {
+        for name in self.names_below(folder) {
+            self.files.entry(name).and_modify(|it| {
+                (it.is_stale, it.is_new, it.origin) = (true, false, None);
+            });
         }
     }
 
     /// Two paths have swapped their files.
     pub fn exchange(&mut self, names: [&[u8]; 2]) {
+        self.has_moves = true;
         for name in names {
             self.forget_links(name);
-            for below in self.names_below(name) {
-                self.files.entry(below).and_modify(|it| {
-                    (it.exists, it.is_new) = (Some(true), false);
-                });
-            }
+            self.outdate_below(name);
             if let Some(file) = self.act(name, Actions::MOVED_IN) {
                 file.observe(true);
-                (file.is_new, file.origin) = (false, None);
+                (file.is_new, file.may_be_new, file.has_moved, file.origin) =
+                    (false, true, true, None);
             }
         }
     }
 
-    /// What was written goes with the file, so that it shows under the name that lasts.
-    fn move_one(&mut self, from: &[u8], to: &[u8], is_vacant: bool, is_named: bool) {
-        const CARRIED: Actions = Actions::WRITES.with(Actions::ATTRIBUTES);
-        let known = self.files.get(from);
-        let is_changed = known.is_some_and(|it| it.is_new || it.actions.has(CARRIED));
-        let is_there = known.is_some_and(|it| it.exists != Some(false));
-        let has_origin = known.is_some_and(|it| it.origin.is_some());
-        if !is_named && !(is_there && (is_changed || has_origin)) {
-            // The folder's own entry tells where the files that the run left alone have gone.
-            if is_there && let Some(file) = self.files.get_mut(from) {
-                file.observe(true);
-                file.exists = Some(false);
-            }
-            return;
-        }
-        let earlier = self.origin_of(from);
+    /// `earlier` is where the file was before the run, if that is not `from`.
+    fn move_one(&mut self, from: &[u8], to: &[u8], earlier: Option<Name>, is_vacant: bool) {
+        self.has_moves = true;
         let mut moved = TouchedFile::default();
         if let Some(file) = self.act(from, Actions::MOVED_OUT) {
             file.observe(true);
             moved = TouchedFile {
-                actions: file.actions.only(CARRIED),
+                actions: file.actions.only(Self::CARRIED),
                 is_folder: file.is_folder,
                 is_new: file.is_new,
+                may_be_new: file.may_be_new,
                 ..moved
             };
             moved.usage.written_bytes = mem::take(&mut file.usage.written_bytes);
-            (file.exists, file.origin, file.renamed_from) = (Some(false), None, None);
+            file.has_moved = true;
+            file.vacate();
         }
         let origin = earlier.unwrap_or_else(|| from.into());
-        if !self.budget.admits(origin.len() + from.len(), Worth::High) {
+        // An entry that has been moved to before has paid for the names of where it came from.
+        let is_paid = self.files.get(to).is_some_and(|it| it.has_moved);
+        if !is_paid && !self.budget.admits(origin.len() + from.len(), Worth::High) {
             return;
         }
         if let Some(file) = self.act(to, moved.actions.with(Actions::MOVED_IN)) {
             if is_vacant {
                 file.observe(false);
             }
-            // A file that the run filled from empty is new content, whether or not its name was.
-            let is_fresh = moved.is_new || moved.actions.has(Actions::MAYBE_MADE);
-            file.origin = (!is_fresh && *origin != *to).then_some(origin);
+            (file.is_new, file.may_be_new) = (moved.is_new, moved.may_be_new || *origin == *to);
+            file.origin = (!file.is_new && !file.may_be_new).then_some(origin);
             file.renamed_from = Some(from.into());
-            (file.exists, file.is_new, file.is_folder) =
-                (Some(true), moved.is_new, moved.is_folder);
+            (file.exists, file.is_stale, file.has_moved) = (Some(true), false, true);
+            file.is_folder = moved.is_folder;
             file.usage.add(moved.usage);
         }
     }

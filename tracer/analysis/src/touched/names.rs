@@ -1,6 +1,6 @@
 //! Turns the paths and descriptors of syscalls into absolute names, without the file system.
 
-use rtrace_model::{NamedPath, OpenFile};
+use rtrace_model::{Call, Content, NamedPath, Node, OpenFile, Span, Value};
 
 use crate::paths::descend;
 
@@ -25,6 +25,31 @@ impl Origins {
         if let Some(root) = cwd.root() {
             root.write_path(&mut self.root);
         }
+    }
+
+    /// The call's arguments and their bytes with every path made absolute, if it has a relative path
+    /// and nothing to start that from.
+    pub fn complete_paths(&self, call: &Call<'_>) -> Option<(Vec<Node>, Vec<u8>)> {
+        let is_adrift = |path: NamedPath<'_>| path.base.is_none() && !path.bytes.starts_with(b"/");
+        (self.cwd.is_some() && call.paths().any(is_adrift)).then_some(())?;
+        let (mut nodes, mut data) = (call.args.nodes.to_vec(), call.args.data.to_vec());
+        let mut paths = call.paths();
+        for node in &mut nodes {
+            if let Value::Bytes {
+                span,
+                content: Content::Path,
+                ..
+            } = &mut node.value
+            {
+                let whole = self.resolve(&paths.next()?);
+                *span = Span {
+                    start: data.len() as u32,
+                    len: whole.len() as u32,
+                };
+                data.extend(whole);
+            }
+        }
+        Some((nodes, data))
     }
 
     pub fn resolve(&self, path: &NamedPath<'_>) -> Vec<u8> {

@@ -150,7 +150,7 @@ impl FileUpdate<'_> {
             return;
         };
         entry.is_folder = is_folder(file);
-        if entry.exists.is_none() && !file.is_deleted() {
+        if entry.is_there().is_none() && !file.is_deleted() {
             entry.observe(true);
         }
         if is_chosen && !is_listing {
@@ -195,7 +195,7 @@ impl FileUpdate<'_> {
             }
             return Some(());
         }
-        let is_known = self.table.files.get(&name[..]).and_then(|it| it.exists) == Some(true);
+        let is_known = self.table.files.get(&name[..]).and_then(|it| it.is_there()) == Some(true);
         let is_unsure = may_be_new && !is_known;
         let action = match has(libc::O_TRUNC) && is_regular(&file) {
             _ if is_unsure => Actions::MAYBE_MADE,
@@ -205,7 +205,9 @@ impl FileUpdate<'_> {
         if let Some(entry) = self.table.act(&name, action.with(Actions::OPENED)) {
             entry.is_folder = is_folder(&file);
             match is_unsure {
-                true => entry.exists = Some(true),
+                true => {
+                    (entry.exists, entry.is_stale, entry.may_be_new) = (Some(true), false, true)
+                }
                 false if file.is_deleted() => {}
                 false => entry.observe(true),
             }

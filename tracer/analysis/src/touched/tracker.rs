@@ -115,6 +115,24 @@ impl TouchTracker {
         }
     }
 
+    /// Passes on a syscall's event with its relative paths made absolute, where the call does not say
+    /// what they start from. `-P` could not match those in a recording otherwise.
+    pub fn with_whole_paths<T>(&self, event: &Event<'_>, take: impl FnOnce(&Event<'_>) -> T) -> T {
+        let process = event.task.and_then(|task| self.processes.get(&task.pid));
+        let (Kind::Syscall(syscall), Some(process)) = (event.kind, process) else {
+            return take(event);
+        };
+        let Some((nodes, data)) = process.origins.complete_paths(&syscall.call) else {
+            return take(event);
+        };
+        let mut syscall = *syscall;
+        (syscall.call.args.nodes, syscall.call.args.data) = (&nodes, &data);
+        take(&Event {
+            kind: Kind::Syscall(&syscall),
+            ..*event
+        })
+    }
+
     pub fn finish(mut self) -> Touched {
         for pid in self.descriptors.pids() {
             self.count_left_open(pid);

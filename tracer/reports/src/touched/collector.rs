@@ -20,6 +20,7 @@ pub struct Collector {
     /// The user's filters, which set `has_passed` for each syscall that they choose.
     filters: Selected<Filtered<PassFlag>>,
     has_passed: Rc<Cell<bool>>,
+    has_path_filter: bool,
     is_json: bool,
     is_whole: bool,
     hides_arguments: bool,
@@ -47,6 +48,7 @@ impl Collector {
             tracker: Some(TouchTracker::new(NAME_MEMORY)),
             filters: Selected::new(setup.selection, filtered),
             has_passed,
+            has_path_filter: !view.filter.paths.is_empty(),
             is_json: view.format == FormatName::Json,
             is_whole: view.is_verbose,
             hides_arguments: view.hides_data,
@@ -98,7 +100,10 @@ impl EventSink for Collector {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let mut filtered = Ok(());
         if let Kind::Syscall(_) = event.kind {
-            filtered = self.filters.event(event);
+            filtered = match self.tracker.as_ref().filter(|_| self.has_path_filter) {
+                Some(tracker) => tracker.with_whole_paths(event, |it| self.filters.event(it)),
+                None => self.filters.event(event),
+            };
         } else if let Kind::Lost(lost) = event.kind
             && affects(&lost, &[Need::Calls, Need::Processes])
         {
