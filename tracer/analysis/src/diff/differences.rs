@@ -7,7 +7,7 @@ use super::{
     contents::{ContentChange, content_changes},
     paths::{Divergence, Occasion, PathRow, divergences},
 };
-use crate::touched::calls::{is_absence, is_optional, is_routine};
+use crate::touched::calls::{FileCall, is_absence, is_optional, is_routine};
 use rtrace_model::Errno;
 
 pub struct Difference<'a> {
@@ -97,7 +97,8 @@ fn of_call<'a>(call: Divergence<'a>, runs: [&Behaviour; 2]) -> Option<Difference
 fn weigh(call: &Divergence<'_>, side: usize, row: &PathRow, run: &Behaviour) -> Weight {
     let is_in_both = !call.rows[1 - side].is_empty();
     let is_about_path = !call.path.is_empty() && !is_optional(call.path);
-    let otherwise = match is_about_path && !is_in_both {
+    let is_look_up = FileCall::of(call.name) == Some(FileCall::LookUp);
+    let otherwise = match is_about_path && !is_in_both && !is_look_up {
         true => Weight::OneSided,
         false => Weight::Routine,
     };

@@ -88,7 +88,7 @@ impl Touched {
     }
 }
 
-/// Hashes of the last names of the paths that exist.
+/// Hashes of the last names of the paths that exist, and of those paths without their extensions.
 #[derive(Default)]
 pub(super) struct FoundNames(FxHashSet<u64>);
 
@@ -97,11 +97,19 @@ impl FoundNames {
 
     pub fn add(&mut self, path: &[u8]) {
         if self.0.len() < Self::MOST {
-            self.0.insert(FxBuildHasher.hash_one(split(path).1));
+            let name = split(path).1;
+            self.0.insert(FxBuildHasher.hash_one(name));
+            // A search may try `lib/util` before it finds `lib/util.js`.
+            if let Some(dot) = memchr::memrchr(b'.', name) {
+                self.0
+                    .insert(FxBuildHasher.hash_one(&path[..path.len() - name.len() + dot]));
+            }
         }
     }
 
     fn has(&self, path: &[u8]) -> bool {
-        self.0.contains(&FxBuildHasher.hash_one(split(path).1))
+        let keys = [split(path).1, path];
+        keys.iter()
+            .any(|key| self.0.contains(&FxBuildHasher.hash_one(key)))
     }
 }

@@ -7,6 +7,8 @@ pub struct Item<'a> {
     pub path: &'a [u8],
     pub is_folder: bool,
     pub bytes: u64,
+    /// A folder needs no row of its own beside those of its contents.
+    pub is_implied: bool,
 }
 
 impl Item<'_> {
@@ -49,8 +51,13 @@ impl Group {
     /// The groups one level down: one for each folder that has members inside, and one for the
     /// rest. A flat group falls into single paths.
     fn parts(&self, items: &[Item<'_>]) -> Vec<Vec<usize>> {
+        let is_needed = |index: &usize| {
+            let item = &items[*index];
+            !(item.is_implied && item.path.len() < self.shared && self.members.len() > 1)
+        };
         if self.is_flat {
-            return self.members.iter().map(|&it| vec![it]).collect();
+            let members = self.members.iter().copied().filter(is_needed);
+            return members.map(|it| vec![it]).collect();
         }
         let folder = |index: usize| {
             let item = &items[index];
@@ -65,13 +72,7 @@ impl Group {
                 _ => parts.push(run.to_vec()),
             }
         }
-        // The folder itself needs no row beside those of its contents.
-        if let ([own], Some(first)) = (&rest[..], parts.first())
-            && items[*own].path.len() < self.shared
-            && !first.is_empty()
-        {
-            rest.clear();
-        }
+        rest.retain(is_needed);
         parts.extend((!rest.is_empty()).then_some(rest));
         parts
     }
@@ -123,6 +124,7 @@ mod tests {
             path: path.trim_end_matches('/').as_bytes(),
             is_folder: path.ends_with('/'),
             bytes: 0,
+            is_implied: true,
         }));
         order(&mut items);
         let row = |group: &Group| {

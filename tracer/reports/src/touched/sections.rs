@@ -26,6 +26,7 @@ pub fn files(page: &mut Page<'_>, touched: &Touched, effect: Effect, title: &str
     let mut items = Vec::from_iter(files.clone().map(|(path, file)| Item {
         path,
         is_folder: file.is_folder,
+        is_implied: !matches!(effect, Effect::Attributes | Effect::Written),
         bytes: match effect {
             Effect::Read => file.usage.read_bytes,
             _ => file.usage.written_bytes,
@@ -189,5 +190,38 @@ pub fn renamed(page: &mut Page<'_>, touched: &Touched, room: usize) {
             _ => format!("{}{{{from_end} → {to_end}}}", shown(&from[..shared])),
         };
         page.row(&before, &text, &after);
+    });
+}
+
+pub fn last_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|it| *it == b'/').next().unwrap_or_default()
+}
+
+/// The paths that were looked for in vain. A name that was tried in many folders gets one row.
+pub fn missing(page: &mut Page<'_>, mut paths: Vec<&[u8]>) {
+    const SEARCH: usize = 3;
+    if paths.is_empty() {
+        return;
+    }
+    page.heading(
+        "Looked for, and found nowhere",
+        &counted(paths.len() as u64, "path"),
+    );
+    paths.sort_by_key(|path| last_name(path));
+    let namesakes = paths.chunk_by(|a, b| last_name(a) == last_name(b));
+    let (mut searches, single): (Vec<_>, Vec<_>) =
+        namesakes.partition(|it| it.len() >= SEARCH && !page.is_whole);
+    let items = single.into_iter().flatten().map(|path| Item {
+        path,
+        is_folder: false,
+        bytes: 0,
+        is_implied: false,
+    });
+    list(page, &mut Vec::from_iter(items), 8);
+    searches.sort_by_key(|it| std::cmp::Reverse(it.len()));
+    page.has_folded |= !searches.is_empty();
+    page.some(&searches, 4, |page, tries| {
+        let before = format!("{}  ", times(tries.len() as u64));
+        page.row(&before, &shown(last_name(tries[0])), ", in as many folders");
     });
 }

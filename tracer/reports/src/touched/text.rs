@@ -5,10 +5,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use rustc_hash::FxHashMap;
 
 use super::{
-    folding::Item,
     json::errno_name,
     page::{Page, counted, size, times},
-    sections,
+    sections::{self, last_name},
 };
 use crate::output::ReportLines;
 use rtrace_analysis::touched::{
@@ -77,7 +76,7 @@ fn write(page: &mut Page<'_>, touched: &Touched) {
         (routine > 0, &unlisted),
         (
             page.has_folded,
-            "N× sums N paths or calls. -v lists them all, in full.",
+            "N× stands for N of them. --no-fold lists everything, in full.",
         ),
     ];
     let notes = Vec::from_iter(notes.into_iter().filter(|it| it.0));
@@ -116,14 +115,13 @@ fn programs(page: &mut Page<'_>, touched: &Touched) {
                     (command_line::brief(command, room), own)
                 }
             };
-            text += line.strip_prefix(&own).unwrap_or_default();
+            let arguments = line.strip_prefix(&own).unwrap_or_default();
+            // A linker's line is all gaps by now.
+            let is_readable = page.is_whole || arguments.matches('…').count() <= 3;
+            text += if is_readable { arguments } else { " …" };
         }
         page.row(&before, &text, &after);
     });
-}
-
-fn last_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|it| *it == b'/').next().unwrap_or_default()
 }
 
 /// The kernel puts a script's interpreter, and perhaps one option, before the script's own name.
@@ -206,16 +204,7 @@ fn errors(page: &mut Page<'_>, touched: &Touched) -> u64 {
     let mut absent = Vec::from_iter(missing.iter().map(|it| &it.0[..]));
     absent.sort_unstable();
     absent.dedup();
-    if !absent.is_empty() {
-        let count = counted(absent.len() as u64, "path");
-        page.heading("Looked for, and found nowhere", &count);
-        let item = |path| Item {
-            path,
-            is_folder: false,
-            bytes: 0,
-        };
-        sections::list(page, &mut Vec::from_iter(absent.into_iter().map(item)), 10);
-    }
+    sections::missing(page, absent);
     error_rows(page, "Failed", &failures);
     let unlisted = routine.iter().filter(|_| !page.is_whole);
     unlisted.map(|it| it.1.count).sum()
