@@ -214,7 +214,7 @@ mod host {
     }
 
     #[test]
-    fn text_folds_a_large_folder_within_80_columns_and_v_lists_it() {
+    fn text_folds_a_large_folder_within_80_columns_and_no_fold_lists_it() {
         let scratch = Scratch::new();
         let deep = scratch.path(&"a-long-name/".repeat(8));
         let script = format!("mkdir -p {deep}; cd {deep}; touch $(seq 300); /bin/false; true");
@@ -223,7 +223,7 @@ mod host {
         line_with(&text, "/bin/false (failed)");
         assert!(text.lines().count() < 50, "{text}");
         assert!(text.lines().all(|it| it.chars().count() <= 80), "{text}");
-        let (text, _) = text_trace("--touched -v", &["rm", "-r", &deep]);
+        let (text, _) = text_trace("--touched --no-fold", &["rm", "-r", &deep]);
         assert!(
             (1..=300).all(|it| text.contains(&format!("{deep}{it}\n"))),
             "{text}"

@@ -29,7 +29,10 @@ impl Report {
         let in_report = [
             (look.clock.is_some() && !has_times && !is_json, "-t"),
             (look.relative.is_some() && !has_lines, "-r"),
-            (view.is_unfolded && !has_lines, "--no-fold"),
+            (
+                view.is_unfolded && !has_lines && !matches!(calls, CallUse::Files(_)),
+                "--no-fold",
+            ),
             (look.numbers && !prints_calls, "-n"),
             (look.sites && !prints_calls, "-i"),
             (is_hex && !prints_calls, "-x"),

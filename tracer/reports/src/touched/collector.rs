@@ -50,7 +50,7 @@ impl Collector {
             has_passed,
             has_path_filter: !view.filter.paths.is_empty(),
             is_json: view.format == FormatName::Json,
-            is_whole: view.is_verbose,
+            is_whole: view.is_verbose || view.is_unfolded,
             hides_arguments: view.hides_data,
             output,
         }

@@ -19,7 +19,7 @@ pub static REPORT: Report = Report {
     name: "--touched",
     help: Some(
         "Print only the files, peers and programs that were used, with failures and descriptors \
-         left open. -v lists every file",
+         left open. --no-fold lists every file",
     ),
     record_help: Some("Record what script --touched needs: all syscalls, and command lines"),
     purpose: "sums up files, peers and programs",

@@ -221,7 +221,8 @@ pub fn missing(page: &mut Page<'_>, mut paths: Vec<&[u8]>) {
     searches.sort_by_key(|it| std::cmp::Reverse(it.len()));
     page.has_folded |= !searches.is_empty();
     page.some(&searches, 4, |page, tries| {
-        let before = format!("{}  ", times(tries.len() as u64));
-        page.row(&before, &shown(last_name(tries[0])), ", in as many folders");
+        let before = format!("{}  ", times(1));
+        let after = format!(", in {} folders", tries.len());
+        page.row(&before, &shown(last_name(tries[0])), &after);
     });
 }
