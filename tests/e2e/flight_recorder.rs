@@ -59,6 +59,17 @@ mod host {
     }
 
     #[test]
+    fn only_the_crash_has_a_stack() {
+        let crash = [&program("doomed"), "crash"];
+        let trace = Live::start("--last 10 --trigger crash", &crash).finish();
+        let mut with_stacks = events(&trace).iter().filter(|it| it.get("stack").is_some());
+        let signal = with_stacks.next().unwrap();
+        assert_eq!(signal["signal"], "SIGSEGV");
+        assert_eq!(signal["stack"][0]["symbol"], "main", "{signal}");
+        assert_eq!(with_stacks.next(), None);
+    }
+
+    #[test]
     fn without_a_trigger_it_stays_silent() {
         let trace = recorded("--trigger crash,errno=EXDEV", "nothing").complete();
         assert!(events(&trace).is_empty(), "{:?}", trace.lines);

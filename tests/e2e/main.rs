@@ -26,6 +26,7 @@ mod descriptors;
 mod diff;
 mod exec_arguments;
 mod exports;
+mod fault_access;
 mod faults;
 mod filters;
 mod flight_recorder;

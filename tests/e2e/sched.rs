@@ -71,5 +71,78 @@ fn a_timer_is_not_mistaken_for_the_task_that_it_interrupted() {
     assert!(trace.of("syscall").is_empty());
     let mut sleeps = trace.of("sched");
     sleeps.retain(|line| line["blocked_ns"].as_i64() > Some(150_000_000));
-    assert!(sleeps.last().unwrap()["waker_tid"].is_null(), "{sleeps:?}");
+    let sleep = sleeps.last().unwrap();
+    assert!(sleep["waker_tid"].is_null(), "{sleep}");
+    assert_eq!(sleep["timer"], true, "{sleep}");
+    assert_eq!(sleep["waker"], "interrupt", "{sleep}");
+    let by_tasks = HANDOFF
+        .of("sched")
+        .into_iter()
+        .filter(|it| it["waker"] == "task");
+    assert!(by_tasks.map(|it| &it["timer"]).all(Value::is_null));
+}
+
+/// Runs tests/programs/rivals.c. Returns the trace, and the wait during which its children ran.
+fn wait_behind(wrapper: &[&str], turns: &str) -> (Trace, Value) {
+    let options = "--sched --no-follow -e close";
+    let live = Live::start_under(wrapper, options, &[&program("rivals"), turns]);
+    let trace = live.finish().complete();
+    let seq = |line: &Value| line["seq"].as_i64();
+    let marks = trace.marks();
+    let mut waits = trace.of("sched");
+    waits.retain(|it| seq(marks[0]) < seq(it) && seq(it) < seq(marks[1]));
+    let wait = waits.into_iter().max_by_key(|it| nanos(it, "runq_ns"));
+    let wait = wait.unwrap().clone();
+    (trace, wait)
+}
+
+/// One test, since two runs at once would be each other's rivals.
+#[test]
+fn a_wait_for_a_cpu_names_the_process_that_had_most_of_it() {
+    let in_namespace = ["unshare", "--pid", "--fork", "--mount-proc"];
+    for (wrapper, turns) in [
+        (&[][..], "baaaacaab"),
+        (&[], "aaam"),
+        (&in_namespace, "aaa"),
+    ] {
+        let (trace, wait) = wait_behind(wrapper, turns);
+        assert_eq!(wait["ran_instead_comm"], "rival-a", "{turns}: {wait}");
+        assert_eq!(wait["ran_instead_pid"], trace.fact("rival-a"), "{turns}");
+    }
+    let (_, shared) = wait_behind(&[], "abcabcabc");
+    assert!(nanos(&shared, "runq_ns") >= 180_000_000, "{shared}");
+    assert!(shared["ran_instead_comm"].is_null(), "{shared}");
+    let (text, run) = text_trace("--sched --no-follow", &[&program("rivals"), "aaa"]);
+    let words = format!("for a CPU behind rival-a/{}", run.fact("rival-a"));
+    assert!(text.contains(&words), "{text}");
+}
+
+mod guest {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "changes the cgroups"]
+    fn a_throttled_wait_is_not_blamed_on_whoever_had_the_cpu() {
+        require_guest();
+        let cgroup = "/sys/fs/cgroup/throttled-beside-a-hog";
+        fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu").unwrap();
+        fs::create_dir_all(cgroup).unwrap();
+        fs::write(format!("{cgroup}/cpu.max"), "20000 200000").unwrap();
+        let hog = ["taskset", "1", "sh", "-c", "while :; do :; done"];
+        let _hog = Process::start(&mut command(&hog));
+        let script = format!("echo $$ >{cgroup}/cgroup.procs; exec {}", program("quota"));
+        let trace = trace(
+            "--sched --no-syscalls",
+            &["taskset", "1", "sh", "-c", &script],
+        );
+        let mut throttled = trace.of("sched");
+        throttled
+            .retain(|it| it["throttled_ns"].as_i64() > it["runq_ns"].as_i64().map(|it| it / 2));
+        assert!(throttled.len() >= 3, "{throttled:?}");
+        for wait in throttled {
+            assert!(wait["ran_instead_comm"].is_null(), "{wait}");
+        }
+    }
 }

@@ -37,6 +37,13 @@ layouts! {
         /// The distance in bytes from a CPU's run queue to its `bpf_prog_active`. 0 if not needed, or
         /// not known.
         pub queue_to_active_programs: i64,
+        /// The distances in bytes from a CPU's run queue to the pointers to its running timers: that of
+        /// its first high-resolution clock, and that of its first timer wheel.
+        pub queue_to_precise_timer: i64,
+        pub queue_to_wheel_timer: i64,
+        /// The distances from there to the next clock's pointer, and the next wheel's. 0 if not known.
+        pub timer_clock_size: u32,
+        pub timer_wheel_size: u32,
         /// The bits of the preemption count that mean a hard interrupt.
         pub interrupt_mask: u32,
         /// The bit of the field at `Offsets::task_abi` that marks a 32-bit syscall.
@@ -126,6 +133,7 @@ pub mod option {
     pub const THREADS: u32 = 1 << 15;
     /// Calls, signals, waits and faults come with a snapshot of the stack.
     pub const STACKS: u32 = 1 << 24;
+    /// Samples have stacks, and so do crashes with [`more::CRASH_STACKS`].
     pub const SAMPLE_STACKS: u32 = 1 << 25;
     /// The current task's snapshots leave out the kernel's frames.
     pub const NO_KERNEL_FRAMES: u32 = 1 << 27;
@@ -159,6 +167,8 @@ pub mod option {
         pub const CURRENT_TASKS: u32 = 1;
         /// Only a random few of the [quick faults](crate::record::Fault::QUICK) have stacks.
         pub const FEW_FAULT_STACKS: u32 = 2;
+        /// A [signal that may be a crash](crate::record::Signal::may_be_crash) comes with a stack.
+        pub const CRASH_STACKS: u32 = 4;
         /// Reads and accepts on TCP sockets say when their data had arrived.
         pub const ARRIVALS: u32 = 1 << 8;
         /// Some plan has a [`shortcut`](crate::plan::shortcut).

@@ -24,6 +24,7 @@ macro_rules! layouts {
     )*};
 }
 
+pub mod arm64_access;
 pub mod blank;
 pub mod control;
 pub mod exit_wakeup;

@@ -29,7 +29,8 @@ layouts! {
         pub result: i64,
     }
 
-    /// `code` is the signal, and `flags` has [`signal_flag`].
+    /// `code` is the signal, and `flags` has [`signal_flag`]. The name of the sending process may
+    /// follow, in 16 bytes that are zeros if it is not known.
     pub struct Signal {
         /// The start of the native `siginfo_t`: the kernel keeps no more.
         pub info: [u8; 48],
@@ -63,7 +64,8 @@ layouts! {
 
     /// An off-CPU interval. `code` is the task's state, and `flags` has a [`waker`] and
     /// [`wait_flag`]. If the task's cgroup was throttled while it waited for a CPU, a `u64` with
-    /// those nanoseconds follows.
+    /// those nanoseconds follows. If one process had the CPU for most of that wait, the `u64` is
+    /// always there, and that process's [`Identity`] follows it.
     pub struct Wait {
         pub left: u64,
         /// When the task became runnable, or 0 if that was not seen.
@@ -232,6 +234,9 @@ pub mod kind {
     pub const REQUEST: u16 = 27;
     /// Only in released recordings: a `SAMPLE` of any sampled event but the first.
     pub const FURTHER_SAMPLE: u16 = 28;
+    /// The OOM killer sent the task's `SIGNAL` that is dated one nanosecond later. It has no body.
+    /// The loader turns it into a flag of that signal, so no recording has it.
+    pub const OOM_VICTIM: u16 = 48;
 }
 
 pub mod sample_flag {
@@ -291,6 +296,8 @@ pub mod signal_flag {
     pub const NO_DETAILS: u16 = 4;
     /// The task's own syscall raised the signal, and has not returned yet.
     pub const OWN_CALL: u16 = 8;
+    /// The OOM killer sent the signal.
+    pub const OOM_KILL: u16 = 16;
 }
 
 pub mod exit_flag {
@@ -317,6 +324,8 @@ pub mod wait_flag {
     pub const UNFINISHED: u16 = 1 << 4;
     /// A soft interrupt woke the task, and `Wait::waker` is the task that was interrupted.
     pub const HOSTED: u16 = 1 << 5;
+    /// The interrupt or soft interrupt that woke the task was running a timer.
+    pub const TIMER: u16 = 1 << 6;
 }
 
 pub mod fault_flag {
@@ -327,6 +336,13 @@ pub mod fault_flag {
     pub const STACK: u16 = 8;
     /// One of the kernel's own mappings, such as the vDSO. A `STRING` piece has its name.
     pub const SPECIAL: u16 = 16;
+    /// Anonymous memory that is the stack of the thread that faulted, which is not the main thread.
+    pub const THREAD_STACK: u16 = 32;
+    /// The bits that hold one of the next three, or 0 if the kind of access is not known.
+    pub const ACCESS: u16 = 3 << 6;
+    pub const READ: u16 = 1 << 6;
+    pub const WRITE: u16 = 2 << 6;
+    pub const EXECUTE: u16 = 3 << 6;
 }
 
 pub mod uring_flag {
@@ -369,6 +385,15 @@ pub fn bucket(nanos: u64) -> u16 {
         shift += step;
     }
     (shift * 16 + (nanos >> shift)) as u16
+}
+
+impl Signal {
+    /// Whether the signal is `SIGKILL`, or one whose default action is to dump core.
+    #[inline(always)]
+    pub const fn may_be_crash(signal: u32) -> bool {
+        // SIGQUIT to SIGKILL, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.
+        matches!(signal, 3..=9 | 11 | 24 | 25 | 31)
+    }
 }
 
 impl Fault {

@@ -39,6 +39,12 @@ pub fn ip(context: &PerfEventContext) -> u64 {
     field::<{ 16 * 8 }, { 32 * 8 }>(context)
 }
 
+/// On arm64, the processor's state.
+#[inline(always)]
+pub fn arm64_state(context: &PerfEventContext) -> u64 {
+    word::<{ 33 * 8 }>(context)
+}
+
 #[inline(always)]
 pub fn period(context: &PerfEventContext) -> u64 {
     field::<X86_64_REGISTERS, ARM64_REGISTERS>(context)

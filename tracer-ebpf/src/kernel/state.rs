@@ -23,6 +23,7 @@ use super::{
     task::{KernelTask, inner_id},
     task_table::TaskTable,
     throttling::QueuedSince,
+    turns::Rivals,
 };
 
 #[repr(C)]
@@ -48,6 +49,8 @@ pub struct TrackedTask {
     /// The task's `css_set` (its set of cgroups) when its last `Place` record was sent.
     placed_in: Address,
     pub fault_began: u64,
+    /// On x86-64: the `ACCESS` bits of `fault_flag` for the page fault in progress.
+    pub fault_access: u16,
     pub interpreter: InterpreterThread,
     pub last_fault: AnonymousMapping,
     pub allocating: Allocating,
@@ -56,6 +59,7 @@ pub struct TrackedTask {
     /// The current off-CPU interval. `left` is 0 while the task is on a CPU.
     pub wait: Wait,
     pub queued: QueuedSince,
+    pub rivals: Rivals,
     /// The record of the syscall in progress. Its header always has the task's ids.
     pub capture: Capture,
 }

@@ -1,14 +1,16 @@
-//! Page faults, from the kernel's software perf events. `page-faults` fires when a fault begins,
-//! and `minor-faults` or `major-faults` when it completes.
+//! Page faults. The software perf events `minor-faults` and `major-faults` fire when one completes.
+//! On x86-64 a tracepoint gives its start and its kind of access. On arm64 the perf event
+//! `page-faults` gives the start, and the instruction tells the access.
 
 use aya_ebpf::{
     EbpfContext,
-    helpers::generated::{bpf_get_attach_cookie, bpf_get_prandom_u32},
-    macros::{map, perf_event},
+    helpers::generated::{bpf_get_attach_cookie, bpf_get_prandom_u32, bpf_probe_read_user},
+    macros::{btf_tracepoint, map, perf_event},
     maps::PerCpuArray,
-    programs::PerfEventContext,
+    programs::{BtfTracePointContext, PerfEventContext},
 };
 use rtrace_ebpf::{
+    arm64_access::access_of,
     control::{option, role},
     offsets::ABSENT,
     piece,
@@ -30,11 +32,72 @@ use crate::kernel::{
 const SPECIAL_NAME: u32 = 32;
 /// With `FEW_FAULT_STACKS`, this many of a task's first quick faults all have stacks.
 const FIRST_QUICK_FAULTS: u16 = 1024;
+/// Bits of the error code of a page fault on x86-64.
+const X86_64_WRITE: u64 = 1 << 1;
+const X86_64_FETCH: u64 = 1 << 4;
+const ARM64_COMPAT_MODE: u64 = 0x10;
+/// How far below the stack pointer a push, or a function that calls no other, may reach.
+const BELOW_STACK_POINTER: u64 = 512;
+/// A thread pointer further than this from the stack pointer is not at the end of the same stack.
+const LARGEST_STACK: u64 = 1 << 30;
 
 /// The buffer for a fault's record, since the task's own capture may hold the syscall that faulted.
 /// These programs are never preempted or re-entered, so one per CPU is enough.
 #[map]
 static FAULT_SCRATCH: PerCpuArray<Capture> = PerCpuArray::with_max_entries(1, 0);
+
+#[btf_tracepoint(function = "page_fault_user")]
+fn fault_in_user(context: BtfTracePointContext) -> i32 {
+    begin_x86_64(context.arg(2));
+    0
+}
+
+#[btf_tracepoint(function = "page_fault_kernel")]
+fn fault_in_kernel(context: BtfTracePointContext) -> i32 {
+    // Such a fault is never handled. It may be an eBPF program's, in the middle of a real one.
+    if KernelTask::current()
+        .0
+        .load::<u32>(at!(task_faults_disabled))
+        == 0
+    {
+        begin_x86_64(context.arg(2));
+    }
+    0
+}
+
+#[inline(always)]
+fn begin_x86_64(error_code: u64) {
+    if let Some(state) = state::of(KernelTask::current()).filter(|it| it.role == role::TRACED) {
+        state.fault_began = now();
+        state.fault_access = if error_code & X86_64_FETCH != 0 {
+            fault_flag::EXECUTE
+        } else if error_code & X86_64_WRITE != 0 {
+            fault_flag::WRITE
+        } else {
+            fault_flag::READ
+        };
+    }
+}
+
+/// The `ACCESS` bits for a fault at `address` on arm64.
+#[inline(always)]
+fn arm64_access(context: &PerfEventContext, address: u64) -> u16 {
+    let ip = overflow::ip(context);
+    if address == ip {
+        return fault_flag::EXECUTE;
+    }
+    if overflow::arm64_state(context) & ARM64_COMPAT_MODE != 0 {
+        return 0;
+    }
+    let mut instruction = 0_u32;
+    if ip >> 63 != 0 {
+        instruction = Address(ip).read(0);
+    } else {
+        // SAFETY: the destination has four bytes, and the helper zeroes it if the source is bad.
+        unsafe { bpf_probe_read_user((&raw mut instruction).cast(), 4, ip as *const _) };
+    }
+    access_of(instruction)
+}
 
 #[perf_event]
 fn fault_begin(_: PerfEventContext) -> u32 {
@@ -75,11 +138,37 @@ fn complete(context: &PerfEventContext, flags: u16) -> Option<()> {
     };
     capture.begin(size_of::<Fault>() as u32);
     locate(task, address, capture, &mut state.last_fault);
+    if capture.header.flags & !fault_flag::MAJOR == fault_flag::MAPPED
+        && is_in_own_stack(task, address, &state.last_fault)
+    {
+        capture.header.flags |= fault_flag::THREAD_STACK;
+    }
+    capture.header.flags |= match on(option::ARM64) {
+        true => arm64_access(context, address),
+        false => core::mem::take(&mut state.fault_access),
+    };
     if on(option::STACKS) && gets_stack(capture, &mut state.quick_faults) {
         snapshot::of_current(OutputRing::local(), &capture.header, context.as_ptr());
     }
     capture.send();
     Some(())
+}
+
+/// Whether `address` is in the stack of `task`, if a C library started that thread. Such a stack ends
+/// at the thread pointer. A mapping that merely holds the stack pointer may be Go's whole heap.
+#[inline(always)]
+fn is_in_own_stack(task: KernelTask, address: u64, mapping: &AnonymousMapping) -> bool {
+    let top: u64 = task.0.load(at!(task_thread_pointer));
+    if top >= mapping.end || !(mapping.start..top).contains(&address) {
+        return false;
+    }
+    let sp: u64 = task.registers().read(at!(regs_sp));
+    // Go's own threads do not ask the kernel to clear a word at their exit.
+    (mapping.start..top).contains(&sp)
+        && top - sp <= LARGEST_STACK
+        && address + BELOW_STACK_POINTER >= sp
+        && task.0.read::<u64>(at!(task_cleared_tid)) != 0
+        && task.leader() != task.0
 }
 
 #[inline(always)]

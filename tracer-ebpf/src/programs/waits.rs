@@ -1,9 +1,12 @@
 //! Off-CPU intervals. The times when a task leaves the CPU and is woken are stored, and the record
 //! is sent when it runs again.
 
+use core::mem::offset_of;
+
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rtrace_ebpf::{
     control::{option, role},
+    offsets::ABSENT,
     record::{Header, Identity, Wait, kind, wait_flag, waker},
 };
 
@@ -11,20 +14,29 @@ use super::{calls::NO_CALL, task};
 use crate::kernel::{
     interrupts,
     maps::{count_lost, count_skipped},
-    memory::{now, opaque},
+    memory::{Address, cpu, now, opaque},
     rings::{FixedRecord, OutputRing},
     runtimes::tasks,
     settings::on,
     snapshot,
     state::{self, TrackedTask},
     task::KernelTask,
+    timers,
+    turns::CpuTurns,
 };
 
-/// A wait's record, with the nanoseconds for which its cgroup was throttled.
-#[repr(C)]
-struct ThrottledWait(FixedRecord<Wait>, u64);
+/// The state of a task for which a wake-up is choosing a CPU.
+const TASK_WAKING: u32 = 0x200;
 
-impl ThrottledWait {
+/// A wait's record, with the parts that are sent only if they say something.
+#[repr(C)]
+struct WholeWait {
+    record: FixedRecord<Wait>,
+    throttled: u64,
+    ran_instead: Identity,
+}
+
+impl WholeWait {
     /// The header, as a reference that keeps all of the record in memory.
     #[inline(always)]
     fn header(&self) -> &Header {
@@ -38,10 +50,10 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
     let (leaving, coming) = (task(&context, 1), task(&context, 2));
     let left = state::of(leaving).filter(|state| state.role == role::TRACED);
     let came = state::traced(coming, kind::WAIT);
-    if left.is_none() && came.is_none() {
-        return 0;
-    }
     let time = now();
+    if let Some(turns) = CpuTurns::of(cpu()) {
+        turns.pass(leaving.0, coming.0, time);
+    }
     if let Some(state) = left {
         if state.wait.left != 0 && state.wait_flags & wait_flag::BEGAN_EARLIER == 0 {
             // The end of the task's previous wait was never seen.
@@ -55,7 +67,7 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
             context.arg::<u64>(3) as u32
         };
         // A wake-up on another CPU may have been recorded already, so keep its flags.
-        state.wait_flags &= wait_flag::WAKER | wait_flag::HOSTED;
+        state.wait_flags &= wait_flag::WAKER | wait_flag::HOSTED | wait_flag::TIMER;
         state.wait.left = time;
         tasks::send_current(OutputRing::local(), state, kind::WAIT, time);
         if state.wait_state == 0 {
@@ -78,7 +90,39 @@ fn wait_switch(context: BtfTracePointContext) -> i32 {
 fn wait_resume(_: BtfTracePointContext) -> i32 {
     let task = KernelTask::current();
     if let Some(state) = state::of(task).filter(|it| it.role == role::TRACED && it.wait.left != 0) {
-        end_wait(state, task, now());
+        let time = now();
+        if let Some(turns) = CpuTurns::of(cpu()) {
+            turns.pass(Address(0), task.0, time);
+        }
+        end_wait(state, task, time);
+    }
+    0
+}
+
+/// Counts who has had the CPU that a waiting task is being moved away from.
+#[btf_tracepoint(function = "sched_migrate_task")]
+fn wait_moved(context: BtfTracePointContext) -> i32 {
+    let task = task(&context, 0);
+    let Some(state) = state::of(task).filter(|it| it.role == role::TRACED && it.wait.left != 0)
+    else {
+        return 0;
+    };
+    // Only for a task that is on a run queue does the scheduler hold that queue's lock.
+    let began = match state.wait_state {
+        0 => state.wait.left,
+        _ => state.wait.woken,
+    };
+    if began == 0
+        || task.sleep_state() == TASK_WAKING
+        || at!(task_cpu) | at!(task_queue) | at!(queue_cpu) | at!(cpu_task) == ABSENT
+    {
+        return 0;
+    }
+    if let Some(turns) = CpuTurns::of(task.0.read(at!(task_cpu))) {
+        let queue = task.0.follow(at!(task_queue)).follow(at!(queue_cpu));
+        let running = queue.follow(at!(cpu_task));
+        turns.pass(running, running, now());
+        state.rivals.count(turns, began.max(state.wait.left));
     }
     0
 }
@@ -88,8 +132,16 @@ fn wait_resume(_: BtfTracePointContext) -> i32 {
 fn end_wait(state: &mut TrackedTask, task: KernelTask, time: u64) {
     let throttled = state.queued.end();
     if state.wait.left != 0 {
-        let whole = ThrottledWait(wait_record(state, task, time, 0), throttled);
-        let record = &whole.0;
+        let mut whole = WholeWait {
+            record: wait_record(state, task, time, 0),
+            throttled,
+            ran_instead: Identity {
+                pid: 0,
+                tid: 0,
+                comm: [0; 16],
+            },
+        };
+        let record = &whole.record;
         let woken = if record.body.woken == 0 {
             time
         } else {
@@ -97,11 +149,19 @@ fn end_wait(state: &mut TrackedTask, task: KernelTask, time: u64) {
         };
         state.spent.blocked += woken - record.body.left;
         state.spent.runnable += time - woken;
-        let ring = OutputRing::local();
-        let len = match throttled {
+        let mut len = match throttled {
             0 => size_of_val(record),
-            _ => size_of_val(&whole),
+            _ => offset_of!(WholeWait, ran_instead),
         };
+        if let Some(turns) = CpuTurns::of(cpu()) {
+            state.rivals.count(turns, woken);
+            // While the task was throttled, whoever had the CPU did not run in its place.
+            let most = (time - woken) / 2 + throttled;
+            if state.rivals.name_if_over(most, &mut whole.ran_instead) {
+                len = size_of::<WholeWait>();
+            }
+        }
+        let ring = OutputRing::local();
         let wakes = ring.needs_draining(&mut state.capture.unchecked, len as u32);
         if !ring.offer(whole.header(), len as u64, wakes) {
             count_lost(kind::WAIT);
@@ -140,20 +200,24 @@ pub fn wait_record(
 
 #[btf_tracepoint(function = "sched_waking")]
 fn wait_waking(context: BtfTracePointContext) -> i32 {
-    let Some(state) = state::of(task(&context, 0)).filter(|state| state.role == role::TRACED)
-    else {
+    let woken = task(&context, 0);
+    let Some(state) = state::of(woken).filter(|state| state.role == role::TRACED) else {
         return 0;
     };
     let current = KernelTask::current();
     let kind = interrupts::context_of(current);
     state.wait.woken = now();
-    state.wait_flags = state.wait_flags & !wait_flag::WAKER | kind;
+    state.wait_flags &= !(wait_flag::WAKER | wait_flag::HOSTED | wait_flag::TIMER);
+    state.wait_flags |= kind;
+    if timers::is_waking(current, woken, kind) {
+        state.wait_flags |= wait_flag::TIMER;
+        return 0;
+    }
     // Loopback packets are received in a soft interrupt during the sender's syscall, so the
     // interrupted task may be the real waker. One that was running user code is only a bystander.
     let is_hosted = kind == waker::SOFT_INTERRUPT
         && !current.is_kernel_thread()
         && current.registers().read::<u32>(at!(regs_number)) != NO_CALL;
-    state.wait_flags &= !wait_flag::HOSTED;
     if is_hosted {
         state.wait_flags |= wait_flag::HOSTED;
     }

@@ -141,6 +141,8 @@ pub enum StackCapture {
     Samples,
     /// Only syscalls that have been blocked for a long time.
     Blocked,
+    /// Only signals that may be crashes.
+    Crashes,
     All,
 }
 
@@ -241,10 +243,10 @@ impl CaptureSettings {
         several.or((self.guests && self.samples.is_some()).then_some("--guest"))
     }
 
-    /// Whether new mappings are watched, if at all, only to find optional tasks or to name faults.
+    /// Whether new mappings are watched, if at all, only for optional tasks, faults' names or crashes.
     pub fn mappings_are_optional(&self) -> bool {
         self.tasks_are_optional
-            && self.stacks == StackCapture::None
+            && matches!(self.stacks, StackCapture::None | StackCapture::Crashes)
             && self.user_probes.flag().is_none()
     }
 
@@ -259,6 +261,7 @@ impl CaptureSettings {
         let has_others = self.waits || self.signals != 0 || !self.tracepoints.is_empty();
         self.stacks != StackCapture::None && self.samples_by_ebpf().is_some()
             || self.stacks == StackCapture::All && has_others
+            || self.stacks == StackCapture::Crashes
     }
 
     pub fn all_samples(&self) -> impl Iterator<Item = &Sampling> {

@@ -6,8 +6,8 @@ use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use rtrace_ebpf::exit_wakeup::EXIT_WAKEUP;
 use rtrace_ebpf::record::{
-    self, Fork, Header, Tally, TallyKey, exit_flag, fault_flag, kind, sample_flag, signal_flag,
-    uring_flag, wait_flag, waker,
+    self, Fork, Header, Identity, Tally, TallyKey, exit_flag, fault_flag, kind, sample_flag,
+    signal_flag, uring_flag, wait_flag, waker,
 };
 use zerocopy::{FromBytes, transmute};
 
@@ -17,9 +17,9 @@ use super::{
     probe::{self, Description, decode_function},
 };
 use rtrace_model::{
-    Detail, Errno, Event, EventType, Exit, Fact, Fault, Fd, Finding, Function, HeapChange, Kind,
-    Lost, Mapping, Nanos, Pid, Plaintext, Probe, Record, Run, RuntimeTask, STEPS_KIND, Sample,
-    Signal, Tallied, Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
+    Access, Comm, Detail, Errno, Event, EventType, Exit, Fact, Fault, Fd, Finding, Function,
+    HeapChange, Kind, Lost, Mapping, Nanos, Pid, Plaintext, Probe, Record, Run, RuntimeTask,
+    STEPS_KIND, Sample, Signal, Tallied, Task, TaskState, Tid, Uring, VmExit, Wait, Waker,
 };
 use rtrace_syscall::{Decoder, pieces};
 
@@ -149,7 +149,7 @@ impl RecordDecoder {
                 send(began, task, kind)
             }
             EventType::Signal => {
-                let signal = signal(header, record.body.first_chunk()?, &mut self.arguments);
+                let signal = signal(record, &mut self.arguments)?;
                 send(0, task, Kind::Signal(&signal))
             }
             EventType::Fork => {
@@ -226,7 +226,8 @@ fn runtime_task(joined: &JoinedRecord<'_>) -> Option<RuntimeTask> {
     }
 }
 
-fn signal<'a>(header: &Header, info: &'a [u8; 48], decoder: &'a mut Decoder) -> Signal<'a> {
+fn signal<'a>(record: &Record<'a>, decoder: &'a mut Decoder) -> Option<Signal<'a>> {
+    let (header, (info, rest)) = (&record.header, record.body.split_first_chunk::<48>()?);
     let [_, _, code, _, sender, ..]: [i32; 12] = transmute!(*info);
     let has_details = header.flags & signal_flag::NO_DETAILS == 0;
     let has_sender = matches!(
@@ -235,14 +236,15 @@ fn signal<'a>(header: &Header, info: &'a [u8; 48], decoder: &'a mut Decoder) -> 
     ) || (header.code == libc::SIGCHLD as u32
         && (libc::CLD_EXITED..=libc::CLD_CONTINUED).contains(&code));
     let is_known = header.flags & signal_flag::NESTED == 0 && sender > 0;
-    Signal {
+    let name = rest.first_chunk().copied().map(Comm);
+    Some(Signal {
         number: header.code,
         info: has_details.then(|| decoder.signal(info)),
         sender: (has_details && has_sender).then(|| is_known.then_some(Pid(sender as u32))),
-        sender_comm: None,
-        is_oom_kill: false,
+        sender_comm: name.filter(|it| has_sender && !it.bytes().is_empty()),
+        is_oom_kill: header.flags & signal_flag::OOM_KILL != 0,
         is_ignored: header.flags & signal_flag::IGNORED != 0,
-    }
+    })
 }
 
 fn exit(record: &Record<'_>) -> Option<Exit> {
@@ -265,6 +267,8 @@ fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
     };
     let runnable = woken.map(|woken| record.time() - woken);
     let throttled = rest.first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
+    let rival = rest.get(size_of::<u64>()..).unwrap_or_default();
+    let is_timer = flags & wait_flag::TIMER != 0;
     let wait = Wait {
         state: match code {
             0 => TaskState::Preempted,
@@ -275,9 +279,15 @@ fn wait(record: &Record<'_>) -> Option<(u64, Wait)> {
         blocked: woken.unwrap_or(record.time()) - Nanos(body.left),
         runnable,
         throttled: Nanos(throttled).min(runnable.unwrap_or_default()),
-        ran_instead: None,
+        // The process may not have had most of the part of the wait that is left after a cut.
+        ran_instead: Identity::read_from_prefix(rival)
+            .ok()
+            .filter(|_| flags & wait_flag::UNFINISHED == 0)
+            .map(|(process, _)| Task::from(&process)),
         waker: match flags & wait_flag::WAKER {
             waker::TASK => Some(Waker::Task(Task::from(&body.waker))),
+            waker::INTERRUPT if is_timer => Some(Waker::Timer { is_soft: false }),
+            waker::SOFT_INTERRUPT if is_timer => Some(Waker::Timer { is_soft: true }),
             waker::INTERRUPT => Some(Waker::Interrupt),
             waker::SOFT_INTERRUPT => Some(Waker::SoftInterrupt),
             _ => None,
@@ -314,8 +324,13 @@ fn fault<'a>(record: &Record<'a>) -> Option<(u64, Fault<'a>)> {
         is_major: has(fault_flag::MAJOR),
         took: (fault.began != 0).then(|| record.time() - Nanos(fault.began)),
         mapping: has(fault_flag::MAPPED).then_some((mapping, fault.offset)),
-        access: None,
-        is_stack: has(fault_flag::STACK),
+        access: match record.header.flags & fault_flag::ACCESS {
+            fault_flag::READ => Some(Access::Read),
+            fault_flag::WRITE => Some(Access::Write),
+            fault_flag::EXECUTE => Some(Access::Execute),
+            _ => None,
+        },
+        is_stack: has(fault_flag::STACK | fault_flag::THREAD_STACK),
     };
     Some((fault.began, event))
 }

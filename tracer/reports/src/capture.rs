@@ -7,7 +7,7 @@ use crate::{
     report::Report,
     view::{FormatName, View},
 };
-use rtrace_analysis::{FdOperation, IoForm, evidence::Need};
+use rtrace_analysis::{FdOperation, IoForm, evidence::Need, flight::Trigger};
 use rtrace_capture::{
     BLOCKED_AFTER, CallCapture, CaptureSettings, EngineChoice, Inspection, StackCapture, Tallying,
     Targets,
@@ -68,6 +68,8 @@ impl Report {
             StackCapture::All
         } else if needs.stacks_of_blocked_calls && !targets.is_system_wide() {
             StackCapture::Blocked
+        } else if prints_events && shows_crashes(view) {
+            StackCapture::Crashes
         } else {
             StackCapture::None
         };
@@ -106,6 +108,13 @@ impl Report {
         }
         Ok(())
     }
+}
+
+/// Whether the flight recorder waits for a crash, whose stack it then shows. strace's format has a
+/// stack only with `-k`.
+fn shows_crashes(view: &View) -> bool {
+    let mut triggers = view.flight.iter().flat_map(|flight| &flight.triggers);
+    view.format != FormatName::Strace && triggers.any(|it| *it == Trigger::Crash)
 }
 
 /// The samples that say which of a runtime's tasks had the CPU, or `None` if this machine cannot

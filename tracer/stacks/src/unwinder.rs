@@ -24,7 +24,9 @@ pub struct Unwinder<'a, C> {
     has_samples: bool,
     /// Whether a snapshot has arrived for a syscall that a task scan found blocked.
     has_blocked: bool,
-    /// Whether a snapshot has arrived for any event other than a sample or a blocked syscall.
+    /// Whether a snapshot has arrived for a signal. A run may take stacks only of crashes.
+    has_signals: bool,
+    /// Whether a snapshot has arrived for any other event.
     has_others: bool,
     /// Whether a fault, which then has no snapshot, gets the one frame of its instruction.
     names_faults: bool,
@@ -52,6 +54,7 @@ impl<'a, C: RecordSink> Unwinder<'a, C> {
             launching,
             has_samples: !interpreters.hides_stacks,
             has_blocked: false,
+            has_signals: false,
             has_others: false,
             names_faults,
             next,
@@ -93,6 +96,7 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
                 match record.header.code as u16 {
                     kind::SAMPLE => self.has_samples = true,
                     kind::BLOCKED => self.has_blocked = true,
+                    kind::SIGNAL => self.has_signals = true,
                     _ => self.has_others = true,
                 }
             }
@@ -101,6 +105,7 @@ impl<C: RecordSink> RecordSink for Unwinder<'_, C> {
         let is_wanted = match record.header.kind {
             kind::SAMPLE => self.has_samples,
             kind::BLOCKED => self.has_blocked || self.has_others,
+            kind::SIGNAL => self.has_signals,
             _ => self.has_others,
         };
         let stack = match record.header.kind {

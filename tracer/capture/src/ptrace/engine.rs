@@ -98,7 +98,9 @@ impl PtraceEngine {
             },
         };
         let queue = Arc::new(RecordQueue::default());
-        let code = pins.filter(|_| rules.needs_mappings()).map(CodeMaps::new);
+        let code = pins
+            .filter(|_| rules.needs_mappings() || rules.crash_stacks)
+            .map(CodeMaps::new);
         let is_command = command.is_some();
         let tracer = Tracer::new(rules, Arc::clone(&queue), code, command, is_filtered);
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Arc::clone(&queue))];
@@ -111,9 +113,10 @@ impl PtraceEngine {
         {
             sources.push(Box::new(Intervals::new(length)));
         }
+        let has_stacks = matches!(settings.stacks, StackCapture::All | StackCapture::Crashes);
         let mut engine = Self {
             queue,
-            interpreters: (settings.stacks == StackCapture::All || settings.current_tasks)
+            interpreters: (has_stacks || settings.current_tasks)
                 .then(|| tracer.interpreters.clone()),
             waiting: Some((tracer, target)),
             running: None,

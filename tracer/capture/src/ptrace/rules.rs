@@ -21,6 +21,7 @@ pub struct Rules {
     /// The set of signals to show. Bit 0 is signal 1.
     pub signals: u64,
     pub stacks: bool,
+    pub crash_stacks: bool,
     pub current_tasks: bool,
     pub command_lines: bool,
     pub cpu_times: bool,
@@ -45,6 +46,7 @@ impl Rules {
             shows_blocked: calls.is_some_and(|it| it.blocked),
             signals: settings.signals,
             stacks: settings.stacks == StackCapture::All,
+            crash_stacks: settings.stacks == StackCapture::Crashes,
             current_tasks: settings.current_tasks,
             command_lines: settings.command_lines,
             cpu_times: settings.cpu_times,

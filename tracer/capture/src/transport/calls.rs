@@ -1,5 +1,6 @@
 //! Does for a syscall's record what the eBPF programs cannot: it fills in arguments from pages that
-//! were never touched, and puts the syscall before the signals that it raised.
+//! were never touched, and puts the syscall before the signals that it raised. It also marks the
+//! signals of the OOM killer, which the programs learn of only after they have sent them.
 
 use anyhow::Result;
 use rtrace_ebpf::{
@@ -19,6 +20,8 @@ pub struct CallFinisher<'a, S> {
     pages: PristinePages,
     /// Signals whose syscall has not returned yet: at most one for each thread.
     held: Vec<(Header, Vec<u8>)>,
+    /// The thread that the OOM killer has signalled, and that signal's time, until its record comes.
+    oom_kill: Option<(u32, u64)>,
     next: &'a mut S,
 }
 
@@ -27,6 +30,7 @@ impl<'a, S: RecordSink> CallFinisher<'a, S> {
         Self {
             pages: PristinePages::default(),
             held: Vec::new(),
+            oom_kill: None,
             next,
         }
     }
@@ -40,6 +44,10 @@ impl<'a, S: RecordSink> CallFinisher<'a, S> {
     #[cold]
     fn finish_record(&mut self, record: &Record<'_>) -> Result<()> {
         let mut header = record.header;
+        if header.kind == kind::OOM_VICTIM {
+            self.oom_kill = Some((header.task.tid, header.time + 1));
+            return Ok(());
+        }
         let is_own = |signal: &Header| signal.task.tid == record.header.task.tid;
         let call = record.split::<Call>().filter(|_| header.kind == kind::CALL);
         // The unwinder keeps one stack for a thread's next signal, so a new one ends the wait too.
@@ -54,6 +62,11 @@ impl<'a, S: RecordSink> CallFinisher<'a, S> {
         if is_of_own_call(&header) && self.held.len() < MOST_HELD {
             self.held.push((header, record.body.to_vec()));
             return Ok(());
+        }
+        let signal = (header.kind == kind::SIGNAL).then_some((header.task.tid, header.time));
+        if self.oom_kill.take_if(|it| Some(*it) == signal).is_some() {
+            header.flags |= signal_flag::OOM_KILL;
+            return self.next.record(&Record::new(header, record.body));
         }
         let Some((_, rest)) = call else {
             return self.next.record(record);
@@ -86,7 +99,8 @@ fn is_of_own_call(header: &Header) -> bool {
 impl<S: RecordSink> RecordSink for CallFinisher<'_, S> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        if is_pristine(&record.header) || is_of_own_call(&record.header) || !self.held.is_empty() {
+        let is_signal = matches!(record.header.kind, kind::SIGNAL | kind::OOM_VICTIM);
+        if is_pristine(&record.header) || is_signal || !self.held.is_empty() {
             return self.finish_record(record);
         }
         self.next.record(record)

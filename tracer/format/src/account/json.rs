@@ -109,6 +109,8 @@ fn cause(item: &AccountedCause, whole: Nanos) -> Value {
         if let Waker::Task(task) = waker {
             members["tid"] = Some(task.tid.0).filter(|tid| *tid != 0).into();
             set_text(&mut members, "comm", task.comm.bytes());
+        } else if let Waker::Timer { .. } = waker {
+            members["timer"] = true.into();
         }
         members
     };

@@ -4,7 +4,7 @@ use super::contract::{EventFormat, EventSchema, JsonContext, TextContext};
 use crate::{
     json::{
         member_schema::{
-            JsonType::{Integer, Word},
+            JsonType::{Boolean, Integer, Word},
             always, exact, maybe,
         },
         members,
@@ -15,8 +15,33 @@ use crate::{
 };
 use rtrace_model::{Event, Nanos, TaskState, Wait, Waker};
 
+/// The timeline names who had the CPU only for a wait that is at least this long. A shorter one is
+/// mostly the cost of the context switch.
+const NOTABLE: Nanos = Nanos(100_000);
+
+/// Appends the length of a wait for a CPU, and its reasons.
+fn write_wait_for_cpu(out: &mut Vec<u8>, wait: &Wait, runnable: Nanos, event: &Event<'_>) {
+    put(out, "waited ");
+    write_duration(out, runnable);
+    put(out, " for a CPU");
+    if let Some(rival) = &wait.ran_instead
+        && runnable >= NOTABLE
+    {
+        put(out, " behind ");
+        match event.task.is_some_and(|it| it.pid == rival.pid) {
+            true => put(out, "its own process"),
+            false => write_task(out, rival),
+        }
+    }
+    if wait.throttled != Nanos(0) {
+        put(out, ", throttled ");
+        write_duration(out, wait.throttled);
+        put(out, " by its cgroup");
+    }
+}
+
 impl EventFormat for Wait {
-    fn text(&self, out: &mut Vec<u8>, _: &Event<'_>, _: &mut TextContext) {
+    fn text(&self, out: &mut Vec<u8>, event: &Event<'_>, _: &mut TextContext) {
         if self.state != TaskState::Preempted {
             put(
                 out,
@@ -28,6 +53,8 @@ impl EventFormat for Wait {
             );
             put(out, if self.is_cut { "at least " } else { "" });
             write_duration(out, self.blocked);
+        } else if let Some(runnable) = self.runnable.filter(|it| *it != Nanos(0)) {
+            return write_wait_for_cpu(out, self, runnable, event);
         } else {
             put(out, "ready to run");
         }
@@ -44,9 +71,8 @@ impl EventFormat for Wait {
         match self.runnable {
             Some(Nanos(0)) => {}
             Some(runnable) => {
-                put(out, ", waited ");
-                write_duration(out, runnable);
-                put(out, " for a CPU");
+                put(out, ", ");
+                write_wait_for_cpu(out, self, runnable, event);
             }
             None => put(out, ", with the wake-up unseen"),
         }
@@ -72,6 +98,22 @@ impl EventFormat for Wait {
         if let Some(task) = task {
             members::optional(out, "waker_pid", Some(task.pid.0).filter(|pid| *pid != 0));
             members::text(out, "waker_comm", task.comm.bytes());
+        }
+        members::flag(
+            out,
+            "timer",
+            matches!(self.waker, Some(Waker::Timer { .. })),
+        );
+        if let Some(rival) = &self.ran_instead {
+            members::optional(
+                out,
+                "ran_instead_pid",
+                Some(rival.pid.0).filter(|pid| *pid != 0),
+            );
+            members::text(out, "ran_instead_comm", rival.comm.bytes());
+        }
+        if self.throttled != Nanos(0) {
+            members::time(out, "throttled_ns", self.throttled);
         }
         if self.is_cut {
             members::raw(out, "truncated", r#"["blocked_ns"]"#);
@@ -119,5 +161,10 @@ pub fn schema() -> EventSchema {
         maybe("waker_pid", Integer, "The process id of the waking thread; null if it is unknown").or_null(),
         maybe("waker_comm", Word, "The name of the waking thread"),
         exact("waker_comm"),
+        maybe("timer", Boolean, "The interrupt or softirq that woke the thread was a timer's"),
+        maybe("ran_instead_pid", Integer, "The process that had the CPU for more than half of runq_ns, if one did; null if it is outside rtrace's pid namespace").or_null(),
+        maybe("ran_instead_comm", Word, "The name of that process"),
+        exact("ran_instead_comm"),
+        maybe("throttled_ns", Integer, "The part of runq_ns for which the thread's cgroup had used up its CPU quota"),
     ])
 }

@@ -53,6 +53,7 @@ pub fn causes() -> JsonType {
     let waker = vec![
         always("kind", Word, "What woke the thread: task, interrupt or softirq"),
         always("ns", Integer, "The total length of the waits that this waker ended, in nanoseconds"),
+        maybe("timer", Boolean, "The interrupt or softirq was a timer's"),
         maybe("tid", Integer, "The id of the waking thread").or_null(),
         maybe("comm", Word, "The name of the waking thread"),
         exact("comm"),

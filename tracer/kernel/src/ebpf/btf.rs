@@ -176,6 +176,11 @@ impl<'a> Btf<'a> {
         self.structures.get(name.as_bytes()).copied()
     }
 
+    /// The size of a structure in bytes.
+    pub fn size(&self, structure: &str) -> Option<u32> {
+        Some(self.get(self.structure(structure)?)?.target)
+    }
+
     /// Builds a small BTF that has only the types that programs attach to: tracepoints and
     /// iterators. All other types become placeholders, so that ids stay the same. aya parses this
     /// in a fraction of the time that the full BTF takes.

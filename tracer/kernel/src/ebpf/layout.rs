@@ -86,6 +86,29 @@ pub fn complete_config(config: &mut Config, btf: &Btf<'_>) {
             None => 0x00ff_0000,
         };
     }
+    if config.options & option::WAITS != 0 {
+        (config.queue_to_precise_timer, config.timer_clock_size) =
+            precise_timers(btf).unwrap_or_default();
+        (config.queue_to_wheel_timer, config.timer_wheel_size) =
+            timer_wheels(btf).unwrap_or_default();
+    }
+}
+
+/// The distance from a CPU's run queue to its first clock's running timer, and the size of a clock.
+fn precise_timers(btf: &Btf<'_>) -> Option<(i64, u32)> {
+    let running = i64::from(btf.per_cpu("hrtimer_bases")?)
+        + i64::from(btf.offset("hrtimer_cpu_base.clock_base")?)
+        + i64::from(btf.offset("hrtimer_clock_base.running")?);
+    let queue = i64::from(btf.per_cpu("runqueues")?);
+    Some((running - queue, btf.size("hrtimer_clock_base")?))
+}
+
+/// The distance from a CPU's run queue to its first wheel's running timer, and the size of a wheel.
+fn timer_wheels(btf: &Btf<'_>) -> Option<(i64, u32)> {
+    let running =
+        i64::from(btf.per_cpu("timer_bases")?) + i64::from(btf.offset("timer_base.running_timer")?);
+    let queue = i64::from(btf.per_cpu("runqueues")?);
+    Some((running - queue, btf.size("timer_base")?))
 }
 
 /// The distance from a CPU's run queue to its preempt count, both of which are per-CPU variables.

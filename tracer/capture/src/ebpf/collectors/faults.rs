@@ -1,9 +1,9 @@
-//! The collector for page faults, which uses perf's software events.
+//! The collector for page faults, which uses perf's software events and, on x86-64, tracepoints.
 
 use rtrace_ebpf::{control::option, piece::measured, record::fault_flag};
 
 use crate::{
-    ebpf::collector::{Attachment, Collector, LoadSetup},
+    ebpf::collector::{Attachment, Collector, LoadSetup, SkippedRun},
     perf::PerfTarget,
 };
 use rtrace_kernel::{
@@ -11,6 +11,12 @@ use rtrace_kernel::{
     perf::{Catalog, Rate, Sampling},
 };
 use rtrace_model::failure::Failure;
+
+/// The programs that see a fault begin, and its kind of access, on x86-64, with their tracepoints.
+const X86_64_BEGINS: [(&str, &str); 2] = [
+    ("fault_in_user", "page_fault_user"),
+    ("fault_in_kernel", "page_fault_kernel"),
+];
 
 pub struct FaultCollector {
     pub minor: bool,
@@ -27,9 +33,9 @@ impl Collector for FaultCollector {
         }
     }
 
-    fn probes(&self, _: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
+    fn probes(&self, object: &EbpfObject) -> Result<Vec<Attachment>, Failure> {
         let catalog = Catalog::system();
-        let probe = |program, name, flags: u16| {
+        let probe = |program, name, flags: u16| -> Result<_, Failure> {
             let every = Sampling {
                 threads: Vec::new(),
                 event: catalog.parse_one(name)?,
@@ -42,11 +48,21 @@ impl Collector for FaultCollector {
                 flags.into(),
             ))
         };
-        let begin = Some(probe("fault_begin", "page-faults", 0));
-        let minor = self.minor.then(|| probe("fault_end", "minor-faults", 0));
-        let major = self
-            .major
-            .then(|| probe("fault_end", "major-faults", fault_flag::MAJOR));
-        [begin, minor, major].into_iter().flatten().collect()
+        let has_tracepoints = cfg!(target_arch = "x86_64")
+            && X86_64_BEGINS.iter().all(|it| object.has_tracepoint(it.1));
+        let mut probes =
+            match has_tracepoints {
+                true => Vec::from(X86_64_BEGINS.map(|(program, name)| {
+                    Attachment::tracepoint(program, name, SkippedRun::Nothing)
+                })),
+                false => vec![probe("fault_begin", "page-faults", 0)?],
+            };
+        if self.minor {
+            probes.push(probe("fault_end", "minor-faults", 0)?);
+        }
+        if self.major {
+            probes.push(probe("fault_end", "major-faults", fault_flag::MAJOR)?);
+        }
+        Ok(probes)
     }
 }

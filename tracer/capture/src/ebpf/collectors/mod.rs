@@ -37,6 +37,7 @@ pub fn wanted<'a>(
     if settings.signals != 0 {
         all.push(Box::new(signals::SignalCollector {
             shown: settings.signals,
+            has_crash_stacks: settings.stacks == StackCapture::Crashes,
         }));
     }
     if settings.waits {

@@ -180,6 +180,7 @@ impl Tracer {
             );
         }
         let mut header = task.identity.header(now, kind::EXIT, 0, status);
+        self.senders.note_exit(&header.task);
         let left = self.threads.get_mut(&pid)?;
         *left -= 1;
         if *left == 0 {

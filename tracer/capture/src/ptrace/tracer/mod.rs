@@ -5,6 +5,7 @@ mod call_stops;
 mod detach;
 mod lifecycle;
 mod orphans;
+mod senders;
 mod stops;
 mod traced;
 mod wakeups;
@@ -17,6 +18,7 @@ use zerocopy::IntoBytes;
 
 pub use self::traced::TraceeMode;
 use self::{
+    senders::SenderNames,
     stops::StopQueue,
     traced::{Tasks, TracedTask},
 };
@@ -66,6 +68,7 @@ pub struct Tracer {
     /// The tasks that are held in a stop until rtrace detaches. `None` until detaching begins.
     held: Option<FxHashSet<Tid>>,
     warned_of: FxHashSet<PathBuf>,
+    senders: SenderNames,
     pub interpreters: InterpreterWalker,
 }
 
@@ -96,6 +99,7 @@ impl Tracer {
             unclaimed: FxHashMap::default(),
             delayed: FxHashMap::default(),
             warned_of: FxHashSet::default(),
+            senders: SenderNames::default(),
             interpreters: InterpreterWalker::default(),
         }
     }
@@ -278,7 +282,16 @@ impl Tracer {
         let flags = (u16::from(task.ignores(number)) * signal_flag::IGNORED)
             | (u16::from(task.is_nested) * signal_flag::NESTED);
         let header = task.header(now, kind::SIGNAL, flags, number as u32);
-        if self.rules.stacks
+        let sender = match task.is_nested {
+            true => None,
+            false => self.senders.of(&signal),
+        };
+        let is_crash = self.rules.crash_stacks && Signal::may_be_crash(number as u32);
+        if let Some(code) = self.code.as_mut().filter(|_| is_crash) {
+            // No syscall was watched for changes to the mappings.
+            code.may_have_changed(Pid(header.task.pid));
+        }
+        if (self.rules.stacks || is_crash)
             && let Some(snapshot) = TakenSnapshot::of(StoppedTask(tid), &self.interpreters)
         {
             self.code
@@ -286,7 +299,8 @@ impl Tracer {
                 .for_each(|code| code.bring_up_to_date(header, &self.queue));
             snapshot.send(header, &self.queue);
         }
-        self.queue.send(header, signal.as_bytes());
+        let body = [signal.as_bytes(), &sender.unwrap_or_default().0].concat();
+        self.queue.send(header, &body);
         Some(())
     }
 
