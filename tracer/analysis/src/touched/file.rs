@@ -97,7 +97,7 @@ pub enum Effect {
     Attributes,
     /// Nothing was here before the run, and nothing is now.
     Temporary,
-    /// Written and then deleted or moved away, with no sign of whether it was there before.
+    /// Written or moved here and now gone, with no sign of whether the path was free before.
     Discarded,
     /// Opened, read, listed or mapped, and not changed.
     Read,

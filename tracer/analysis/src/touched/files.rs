@@ -102,7 +102,15 @@ impl FileTable {
     pub fn remove(&mut self, name: &[u8], is_folder: bool) {
         self.forget_links(name);
         let origin = self.origin_of(name);
-        if let Some(file) = self.act(name, Actions::REMOVED) {
+        // A file that only passed through here inside a moved folder is told by its origin alone.
+        let own = self.files.get(name).map(|it| it.actions);
+        let is_passing = origin.is_some() && own.is_none_or(|it| it.only(Actions::READS) == it);
+        let action = if is_passing {
+            Actions::NONE
+        } else {
+            Actions::REMOVED
+        };
+        if let Some(file) = self.act(name, action) {
             file.observe(true);
             file.vacate();
             file.is_folder = is_folder;

@@ -14,7 +14,7 @@ use rtrace_analysis::touched::{
     Concern, Direction, Effect, ErrorCount, LeftOpen, Name, Peer, Subject, Touched,
 };
 use rtrace_format::{ReportWriter, command_line, names::shown, stack::frame_line};
-use rtrace_model::{CallSite, CommandLine, ReportPart, Stack, Words};
+use rtrace_model::{CallSite, CommandLine, Frame, ReportPart, Stack, Words};
 
 /// The frames that are shown of the place where a descriptor was opened.
 const FRAMES: usize = 3;
@@ -46,7 +46,7 @@ fn write(page: &mut Page<'_>, touched: &Touched) {
         4,
     );
     sections::files(page, touched, Effect::Temporary, "Temporary", 3);
-    sections::files(page, touched, Effect::Discarded, "Written, then removed", 3);
+    sections::files(page, touched, Effect::Discarded, "Probably temporary", 3);
     sections::files(page, touched, Effect::Read, "Only read", 12);
     programs(page, touched);
     peers(page, touched);
@@ -307,7 +307,13 @@ fn place(stack: &Stack, is_whole: bool) -> Vec<u8> {
     let frames = frames.filter(|it| !it.kernel && (it.language.is_some() || !is_interpreted));
     let mut lines = Vec::new();
     for frame in frames.take(if is_whole { usize::MAX } else { FRAMES }) {
-        frame_line(&mut lines, frame);
+        // Without its folder, a source file leaves room for the function's name.
+        let file = frame.file.as_deref().filter(|_| !is_whole);
+        let short = file.and_then(|it| it.rsplit('/').next()).map(|file| Frame {
+            file: Some(file.into()),
+            ..Frame::clone(frame)
+        });
+        frame_line(&mut lines, short.as_ref().unwrap_or(frame));
     }
     lines
 }
