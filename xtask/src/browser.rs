@@ -11,6 +11,8 @@ use std::process::Command;
 /// Debian 12's Node is too old for Playwright.
 const NODE: &str = "nodejs=22";
 
+pub const PAGE: &str = "tracer/html/page";
+
 #[derive(clap::Args, Default)]
 pub struct Options {
     /// Run only the files in tests/browser whose names contain this
@@ -48,6 +50,15 @@ pub fn run(options: &Options) -> Result<()> {
         .arg(install::conda(NODE)?.join("node"))
         .args(["--test", "--test-concurrency=1", "--test-reporter=spec"])
         .args(files)
+        .run()
+}
+
+/// Checks the types of the page's source.
+pub fn check_types() -> Result<()> {
+    install_packages()?;
+    node_tool("npm")?
+        .args(["exec", "--no", "--", "tsc", "--project"])
+        .arg(shell::root().join(PAGE))
         .run()
 }
 

@@ -1,7 +1,7 @@
 //! Checks the format of the checkout's Rust, Python, Go and JavaScript, and runs their linters.
 
 use crate::shell::{self, Run};
-use crate::{ebpf, install};
+use crate::{browser, ebpf, install};
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -63,14 +63,25 @@ fn check_go() -> Result<()> {
 
 fn check_javascript() -> Result<()> {
     if install::conda_client().is_none() {
-        eprintln!("xtask: biome: skipped; install micromamba, mamba or conda");
+        eprintln!("xtask: biome and tsc: skipped; install micromamba, mamba or conda");
         return Ok(());
     }
-    Command::new(install::conda_alone("biome=2.4")?.join("biome"))
-        .args(["check", "--error-on-warnings", "--indent-style=space"])
-        .args(files_in(&shell::root().join("tests"), "js")?)
-        .current_dir(shell::root())
-        .run()
+    let biome = install::conda_alone("biome=2.4")?.join("biome");
+    let check = |files: Vec<PathBuf>, columns: u32| {
+        Command::new(&biome)
+            .args(["check", "--error-on-warnings", "--indent-style=space"])
+            .arg(format!("--line-width={columns}"))
+            .args(files)
+            .current_dir(shell::root())
+            .run()
+    };
+    check(files_in(&shell::root().join("tests"), "js")?, 80)?;
+    let page = shell::root().join(browser::PAGE);
+    check(
+        [files_in(&page, "js")?, files_in(&page, "css")?].concat(),
+        100,
+    )?;
+    browser::check_types()
 }
 
 /// The files with this extension in `folder` and the folders below it.

@@ -5,7 +5,7 @@ mod runtimes;
 
 use crate::binaries::{self, Arch, IdleBuild};
 use crate::shell::{self, Run};
-use crate::{ebpf, incidents, install, lint, ptrace_tests, soak, test_tools, vm};
+use crate::{browser, ebpf, incidents, install, lint, ptrace_tests, soak, test_tools, vm};
 use anyhow::Result;
 use std::process::Command;
 use std::time::Instant;
@@ -71,6 +71,13 @@ pub fn run(options: &Options) -> Result<()> {
         None => steps.skip(
             "tests with newer runtimes",
             "install micromamba, mamba or conda",
+        ),
+    }
+    match install::conda_client().is_some() && (is_debian || shell::which("chromium").is_some()) {
+        true => steps.run("tests in Chromium", || browser::run(&Default::default()))?,
+        false => steps.skip(
+            "tests in Chromium",
+            "install chromium, and micromamba or conda",
         ),
     }
     match (options.no_guests, is_debian) {

@@ -12,6 +12,7 @@ pub mod counts;
 pub mod diff;
 mod disassembly;
 pub mod event;
+pub mod event_words;
 pub mod json;
 pub mod json_lines;
 mod lines;

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 
 use super::{
     flags::input::InputFlags,
-    reading::{self, CheckedFile},
+    reading::{self, CheckedFile, Page},
 };
 use rtrace_analysis::{
     evidence::{Need, Requirements},
@@ -34,6 +34,8 @@ pub enum ExportFormat {
     Folded,
     /// A profile for `go tool pprof`
     Pprof,
+    /// One page for a browser, with the findings, a timeline, flame graphs and every event
+    Html,
     /// A timeline of every event, for profiler.firefox.com
     Firefox,
     /// A timeline of every event, for ui.perfetto.dev
@@ -54,9 +56,12 @@ pub struct ExportFlags {
     /// file has]
     #[arg(long, value_name = "WHAT")]
     pub profile: Option<ProfileKind>,
-    /// The title of a flame graph or a Firefox profile [default: the file's name]
+    /// The title of a flame graph, a page or a Firefox profile [default: the file's name]
     #[arg(long, value_name = "TEXT")]
     pub title: Option<String>,
+    /// With html, show up to N bytes of each buffer, which may hold secrets [default: 0]
+    #[arg(short, long, value_name = "N")]
+    pub string_limit: Option<usize>,
     #[command(flatten)]
     pub input: InputFlags,
 }
@@ -75,10 +80,16 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         let failure = Failure::usage("--profile does not apply to this format");
         bail!(failure.remedy("--format flamegraph, folded or pprof"));
     }
-    let has_title = matches!(format, ExportFormat::Flamegraph | ExportFormat::Firefox);
+    let has_title = matches!(
+        format,
+        ExportFormat::Flamegraph | ExportFormat::Html | ExportFormat::Firefox
+    );
     if options.title.is_some() && !has_title {
         let failure = Failure::usage("--title does not apply to this format");
-        bail!(failure.remedy("--format flamegraph or firefox"));
+        bail!(failure.remedy("--format flamegraph, html or firefox"));
+    }
+    if options.string_limit.is_some() && format != ExportFormat::Html {
+        bail!(Failure::usage("-s does not apply to this format").remedy("--format html"));
     }
     let (file, selection) = reading::open(&options.input, is_profile || !on_terminal)?;
     reading::check_not_input(output, file.path())?;
@@ -98,6 +109,11 @@ pub fn run(options: ExportFlags) -> Result<u8> {
             ExportFormat::Folded => Ok(flame::write_folded(&profile, out)?),
             _ => Ok(pprof::write(&profile, out)?),
         })?;
+    } else if format == ExportFormat::Html {
+        let page = Page::new(&file, selection, title, options.string_limit.unwrap_or(0));
+        let mut checked = CheckedFile::new(file, Selection::default(), Requirements::about_all())?;
+        checked.detail = page.detail.clone();
+        reading::write_to(output, |out| checked.answer(page.sink(out)).map(drop))?;
     } else {
         let run = file.run().clone();
         let required = match format {

@@ -2,6 +2,7 @@
 //! the result.
 
 mod checked;
+mod page;
 
 use std::{
     fs,
@@ -13,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-pub use self::checked::CheckedFile;
+pub use self::{checked::CheckedFile, page::Page};
 use super::flags::input::{DEFAULT_FILE, InputFlags};
 use rtrace_analysis::{
     call_graph::{GroupKey, Grouping},

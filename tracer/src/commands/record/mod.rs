@@ -150,10 +150,29 @@ fn check(options: &RecordOptions, scope: &RunScope) -> Result<()> {
             "the flame graph would overwrite the recording",
             "another path for --flamegraph",
         )
+    } else if options.html.is_some() && !can_be_read_again(&options.output) {
+        (
+            "--html is made from the recording, so -o must name a regular file",
+            "-o FILE",
+        )
+    } else if options.html.is_some() && options.html == options.flamegraph {
+        (
+            "--html and --flamegraph name the same file",
+            "another path for one of them",
+        )
+    } else if options.html.as_ref() == Some(&options.output) {
+        (
+            "the report would overwrite the recording",
+            "another path for --html",
+        )
     } else {
         return Ok(());
     };
     bail!(Failure::usage(cause).remedy(remedy))
+}
+
+fn can_be_read_again(output: &Path) -> bool {
+    output != Path::new("-") && (output.is_file() || !output.exists())
 }
 
 fn settings(options: &RecordOptions, targets: &Targets) -> Result<CaptureSettings> {
@@ -295,12 +314,22 @@ fn conclude(
     }
     let status = outcome.wait_for_command();
     if let (Some(svg), Some(mut decoder)) = (&options.flamegraph, sink.profile) {
-        if recorder.has_late_names && options.output != Path::new("-") && options.output.is_file() {
+        if recorder.has_late_names && can_be_read_again(&options.output) {
             decoder = profiler(&sink.run);
             Replay::open(&options.output, &Default::default(), false)?.feed(&mut decoder)?;
         }
         let profile = decoder.into_sink().into_profiles().swap_remove(0);
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
+    }
+    if let Some(html) = &options.html {
+        let file = Replay::open(&options.output, &Default::default(), !options.quiet)?;
+        let bytes = options.what.string_limit.unwrap_or(0);
+        let page = reading::Page::new(&file, Default::default(), title.into(), bytes);
+        reading::write_to(Some(html), |out| {
+            let mut decoder = EventDecoder::new(file.run(), page.detail.clone(), page.sink(out));
+            file.feed_telling(&mut decoder, EventDecoder::cut_off)
+                .map(drop)
+        })?;
     }
     let shortfalls = outcome.shortfalls("a lower -F, or fewer kinds of event");
     tell_shortfalls(shortfalls, options.limits.fail_on_loss)?;
@@ -334,9 +363,10 @@ impl RecordingSink {
         targets: Targets,
         opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
     ) -> Result<Self> {
-        if let Some(svg) = reading::file_path(options.flamegraph.as_deref()) {
-            private_file::create(svg, true)?;
-            reading::check_not_input(Some(svg), &options.output)?;
+        let pictures = [&options.flamegraph, &options.html].map(Option::as_deref);
+        for path in pictures.into_iter().filter_map(reading::file_path) {
+            private_file::create(path, true)?;
+            reading::check_not_input(Some(path), &options.output)?;
         }
         let file = recording::create(&options.output)?;
         opened(file.as_fd())?;

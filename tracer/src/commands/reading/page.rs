@@ -1,0 +1,73 @@
+//! The report for a browser, as `export --format html` and `record --html` make it from a file.
+
+use std::io::Write;
+
+use rtrace_analysis::{
+    requests::{RequestFinder, RequestSettings},
+    selection::{Selected, Selection},
+};
+use rtrace_files::replay::Replay;
+use rtrace_html::{HtmlReport, ReportSettings};
+use rtrace_model::{CallCoverage, Descriptors, Detail, EventSink, Notice, Run};
+
+pub struct Page {
+    /// How much of each syscall to decode.
+    pub detail: Detail,
+    run: Run,
+    selection: Selection,
+    settings: ReportSettings,
+}
+
+impl Page {
+    /// The page shows up to `bytes` of each buffer.
+    pub fn new(file: &Replay, selection: Selection, title: String, bytes: usize) -> Self {
+        let captured = file.captured().unwrap_or_default();
+        if bytes > captured.string_limit && file.captured().is_some() {
+            let kept = captured.string_limit;
+            let message = format!("only {kept} bytes of each buffer were recorded");
+            Notice::new("detail_not_recorded", message)
+                .remedy(format!("record -s {bytes}"))
+                .raise();
+        }
+        Self {
+            detail: Detail {
+                string_limit: bytes.min(captured.string_limit),
+                array_limit: captured.array_limit.max(captured.string_limit),
+                socket_limit: Detail::SOCKET_LIMIT,
+                // Whole structures include each program's environment.
+                verbose: captured.verbose && bytes > 0,
+                descriptors: Descriptors::Endpoints,
+                ..Detail::default()
+            },
+            run: file.run().clone(),
+            settings: ReportSettings {
+                title,
+                sources: file.sources(),
+                lists_sources: file.lists_sources(),
+                has_buffers: bytes > 0,
+                narrowed_by: selection.flag(true),
+                cut_by: selection.flag(false),
+            },
+            selection,
+        }
+    }
+
+    /// The sink that writes the page when it is finished.
+    pub fn sink<'a>(self, out: &'a mut dyn Write) -> Box<dyn EventSink + 'a> {
+        let has_all_calls = self.settings.sources.calls == CallCoverage::All;
+        let report = HtmlReport::new(&self.run, self.settings, out);
+        // Pairing requests needs every syscall, so the selection comes after it.
+        let report = Selected::new(self.selection, report);
+        let requests = RequestSettings {
+            has_accounts: true,
+            has_names: true,
+            ..RequestSettings::default()
+        };
+        match has_all_calls {
+            true => Box::new(RequestFinder::beside_all_events(
+                &self.run, requests, report,
+            )),
+            false => Box::new(report),
+        }
+    }
+}
