@@ -133,7 +133,7 @@ test("functions are those of report, in every profile", async (t) => {
   for (const profile of ["cpu", "blocked", "faults"]) {
     await compareFunctions(page, profile);
   }
-  const [{ duration_ns }] = [JSON.parse(rtrace("report", "--json").stdout)];
+  const { duration_ns } = JSON.parse(rtrace("report", "--json").stdout);
   const [from, to] = [0.1, 0.8].map((it) => Math.round(it * duration_ns));
   const part = await openReport(t, "phases.html", `span=${from}-${to}`, tall);
   const seconds = [from, to].map((it) => (it / 1e9).toFixed(9));

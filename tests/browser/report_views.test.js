@@ -48,16 +48,16 @@ test("the keyboard finds one call, zooms to it and shows its stack", async (t) =
   assert.ok((await pixelsOf(page, "asleep")) > 5000, "and so does its wait");
   assert.ok((await pixelsOf(page, "arrow")) > 0, "which another thread ended");
 
-  await press(page, "l", ".");
-  const wakeUp = RegExp(`woken by .*/${phases.waker}`);
-  const said = [await page.innerText("#detail .said")];
-  for (const _ of Array(3)) {
+  await press(page, "l");
+  const waker = page.locator(".said button", { hasText: `/${phases.waker}` });
+  // The thread may be preempted in its call before it sleeps.
+  for (let steps = 0; steps < 20 && !(await waker.count()); steps++) {
     await press(page, ".");
-    said.push(await page.innerText("#detail .said"));
   }
-  assert.match(said.join("\n"), wakeUp);
-  await press(page, "ArrowDown", "Enter");
+  await waker.click();
   assert.match(await page.innerText("#selection"), RegExp(`/${phases.waker}`));
+  await press(page, "l", "ArrowUp", "Enter");
+  assert.match(await page.innerText("#selection"), RegExp(`/${phases.pid}`));
   await press(page, "Escape");
   assert.equal(await page.innerText("#selection"), "");
   assert.ok(await page.isHidden("#detail"));
@@ -67,16 +67,16 @@ test("the pointer selects a span, zooms, and picks an event", async (t) => {
   const page = await openReport(t, "all.html", "tab=events&order=start");
   const { x, y } = await page.locator("#lanes canvas").boundingBox();
   const events = async () =>
-    Number.parseInt(await page.innerText("#status"), 10);
+    Number((await page.innerText("#status")).replace(/\D/g, ""));
   assert.ok((await pixelsOf(page, "running")) > 100);
-  await find(page, "heavy");
-  const heavy = await events();
+  const all = await events();
   await page.mouse.move(x + 1300, y + AXIS + 5);
   await page.mouse.down();
   await page.mouse.move(x + 1100, y + AXIS + 5, { steps: 3 });
   await page.mouse.up();
   const span = await inUrl(page, "span");
-  assert.ok(heavy > 50 && (await events()) === 0, "heavy() runs first");
+  assert.ok(span[0] > 0.7 * span[1] && span[0] < 0.9 * span[1]);
+  assert.ok((await events()) > 0 && (await events()) < all);
 
   await page.keyboard.down("Control");
   await page.mouse.wheel(0, -100);

@@ -18,7 +18,10 @@ export function showDetails(store) {
     const close = button("close", () => store.set({ event: null }), "×");
     close.ariaLabel = "Close the details";
     const text = trace.describe(row);
-    const isRequest = trace.namesOf("served", "sent")[trace.name[row]];
+    const { kind } = trace.names[trace.name[row]];
+    const isRequest = kind === "served" || kind === "sent";
+    const said = isRequest ? inLines(text).join("\n") : text;
+    const namesThreads = isRequest || kind === "sched" || kind === "signal";
     const zoom = () => store.selectEvent(row, { view: store.viewOf(row) });
     const terms = facts(trace, row).flatMap(([term, value]) =>
       value ? [element("dt", "", term), element("dd", "", value)] : [],
@@ -26,12 +29,29 @@ export function showDetails(store) {
     fill(
       panel,
       close,
-      element("p", "said", (isRequest ? inLines(text) : [text]).join("\n")),
+      element("p", "said", ...(namesThreads ? withLinks(store, said) : [said])),
       element("dl", "", ...terms),
       button("", zoom, "Select and zoom"),
       stack(trace, trace.stack[row]),
     );
     panel.scrollTop = 0;
+  });
+}
+
+/**
+ * Makes a button of each thread that the text names, so that a chain of waits can be followed.
+ * @param {Store} store
+ * @param {string} text
+ */
+function withLinks(store, text) {
+  const { trace, state } = store;
+  const [began, ended] = [trace.began[state.event ?? 0], trace.ended[state.event ?? 0]];
+  return text.split(/(?<=\s)([^\s/]+\/\d+)/).map((part) => {
+    const thread = trace.header.threads.findIndex(
+      ({ span }, it) =>
+        span && span[0] <= ended && span[1] >= began && trace.threadName(it) === part,
+    );
+    return thread < 0 ? part : button("", () => store.set({ threads: [thread] }), part);
   });
 }
 

@@ -109,7 +109,7 @@ export class Panes {
     const selection = new Selection(trace, state);
     const calls = lackOf(trace, "calls");
     if (!tab) {
-      this.#put(this.summary, "the whole run");
+      this.#put(this.summary, "This tab covers the whole run");
     } else if (isProfile) {
       this.#showProfile(selection, tab === "flame");
     } else if (tab === "events") {
@@ -176,7 +176,7 @@ export class Panes {
     const showAll = () => store.set({ name: null, object: null });
     const chip = only && button("chip", showAll, only.name);
     this.#showTable(table, undefined, chip, plural(count, "event"));
-    this.#find.placeholder = "Find in arguments and stacks";
+    this.#find.placeholder = "Find in events and stacks";
   }
 
   /**

@@ -7,6 +7,15 @@ use base64::{Engine, prelude::BASE64_STANDARD, write::EncoderWriter};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Map, json};
 
+const PAGE: &str = concat!(
+    include_str!("../page/page.html"),
+    "<style>\n",
+    include_str!("../page/colors.css"),
+    include_str!("../page/page.css"),
+    include_str!("../page/panes.css"),
+    "</style>\n",
+);
+
 macro_rules! modules {
     ($($name:literal)*) => {
         [$(($name, include_str!(concat!("../page/", $name, ".js")))),*]
@@ -32,11 +41,7 @@ pub fn write(
         (format!("#{name}"), url.into())
     });
     let imports = json!({"imports": Map::from_iter(imports)});
-    let (page, style) = (
-        include_str!("../page/page.html"),
-        include_str!("../page/style.css"),
-    );
-    write!(out, "{page}<style>\n{style}</style>\n")?;
+    write!(out, "{PAGE}")?;
     writeln!(out, r#"<script type="importmap">{imports}</script>"#)?;
     write!(out, r#"<script type="application/gzip" id="trace">"#)?;
     let encoded = EncoderWriter::new(&mut *out, &BASE64_STANDARD);

@@ -66,7 +66,8 @@ pub fn write(
     let nodes = stacks.nodes.iter().zip(1..);
     column(out, nodes.map(|(node, own)| own - u64::from(node.0)))?;
     column(out, stacks.nodes.iter().map(|node| node.1.into()))?;
-    rows.texts.iter().try_for_each(|it| writeln!(out, "{it}"))
+    let mut lines = rows.texts.iter().map(|it| it.replace('\n', " "));
+    lines.try_for_each(|it| writeln!(out, "{it}"))
 }
 
 fn column(out: &mut dyn Write, values: impl IntoIterator<Item = u64>) -> io::Result<()> {
