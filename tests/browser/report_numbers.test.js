@@ -161,4 +161,13 @@ test("the contents of buffers are left out unless -s asks for them", () => {
   assert.ok(storedText("secret.html").includes("Cookie: hunter2"));
   assert.ok(exported().includes("GET /slow"));
   assert.ok(!exported().includes("hunter2"));
+  assert.ok(!/GET .slow|slow_page.py source/.test(exported("-s", "0")));
+
+  rtrace("record", "--requests", "--html", "secret.html", "true", "hunter2");
+  assert.ok(!storedText("secret.html").includes("hunter2"));
+
+  rtrace("record", "--func", "typed", program("probed"));
+  const [, string] = rtrace("script").stdout.match(/typed\(.*?("[^"]+")/);
+  assert.ok(exported("-s", "32").includes(string));
+  assert.ok(exported().includes("typed(") && !exported().includes(string));
 });

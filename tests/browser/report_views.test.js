@@ -89,8 +89,10 @@ test("the pointer selects a span, zooms, and picks an event", async (t) => {
   await page.getByRole("row", { name: /read\(/ }).dblclick();
   await page.getByLabel("Close the details").click();
   await drawn(page);
-  await page.mouse.click(x + LABELS + 500, y + AXIS + 18);
+  await page.mouse.move(x + LABELS + 500, y + AXIS + 18);
   assert.match(await page.innerText("#tip"), /^read\(3<pipe/);
+  await page.mouse.down();
+  await page.mouse.up();
   assert.match(await page.innerText("#detail .said"), /^read\(3<pipe/);
   assert.equal(await page.locator("#selection .chip").count(), 2);
 });

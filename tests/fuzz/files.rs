@@ -19,6 +19,7 @@ const READERS: [&str; 10] = [
     "export --format flamegraph",
     "export --format pprof",
     "export --format firefox",
+    "export --format html",
     "export --format perfetto",
     "export --format perf-script",
 ];

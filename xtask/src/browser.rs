@@ -15,7 +15,7 @@ pub const PAGE: &str = "tracer/html/page";
 
 #[derive(clap::Args, Default)]
 pub struct Options {
-    /// Run only the files in tests/browser whose names contain this
+    /// Run only the files in tests/browser whose names contain this. `speed` measures the report
     filter: Option<String>,
     /// Test this binary [default: the one that the other tests run]
     #[arg(long, value_name = "FILE")]
@@ -34,7 +34,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut files = shell::entries(&folder())?;
     files.retain(|file| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        name.ends_with(".test.js") && name.contains(options.filter.as_deref().unwrap_or_default())
+        let filter = options.filter.as_deref().unwrap_or(".test.");
+        (name.ends_with(".test.js") || name.ends_with(".bench.js")) && name.contains(filter)
     });
     anyhow::ensure!(!files.is_empty(), "no file in tests/browser matches");
     let variables = [

@@ -54,7 +54,7 @@ export class Panes {
       this.focus();
     };
     this.tabs = TABS.map(([, title], index) => {
-      const tab = button("", () => this.open(index), title);
+      const tab = button("tab", () => this.open(index), title);
       tab.role = "tab";
       return tab;
     });

@@ -158,7 +158,7 @@ export function summarise(store) {
   const sources = /** @type {Source[]} */ (Object.keys(header.lacks));
   const buffers = header.has_buffers
     ? "This page holds the contents of buffers, which may be secret."
-    : "The contents of buffers are left out. -s 32 adds them.";
+    : "The contents of buffers are left out, and -s 32 adds them.";
   const origin = `rtrace ${header.version} on Linux ${header.kernel}. ${buffers}`;
   const found = [
     requests.length > 0 &&

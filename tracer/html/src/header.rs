@@ -16,6 +16,8 @@ pub struct ReportSettings {
     pub lists_sources: bool,
     /// Whether the user asked for the contents of buffers.
     pub has_buffers: bool,
+    /// Whether command lines and the names of requests are shown.
+    pub has_names: bool,
     /// The flag that has left out some threads or events, if any.
     pub narrowed_by: Option<&'static str>,
     /// The flag that has left out part of a thread's events, after which its time cannot be

@@ -76,7 +76,7 @@ impl<W: Write> HtmlReport<W> {
         Self {
             run: run.clone(),
             evidence: Evidence::new(sources, settings.lists_sources),
-            why: may_explain.then(|| Why::new(run, true, DiagnosisText::default())),
+            why: may_explain.then(|| Why::new(run, settings.has_names, DiagnosisText::default())),
             heap: LiveAllocations::new(HeapRows::default()),
             describer: Describer {
                 abi: run.abi,
@@ -183,7 +183,10 @@ impl<W: Write> EventSink for HtmlReport<W> {
         // A wait is recorded when it ends, so only a whole file shows that a silent thread ran.
         let is_whole = !self.evidence.losses().contains(&Lost::CUT_OFF);
         let end = (has_waits && is_whole && self.settings.cut_by.is_none()).then_some(now);
-        header["threads"] = self.threads.json(self.run.began, end).into();
+        header["threads"] = self
+            .threads
+            .json(self.run.began, end, self.settings.has_names)
+            .into();
         header["slot"] = json!(self.summing.slot);
         header["most_events"] = Limits::OF_BROWSER.rows.into();
         header["loss_times"] = json!(self.loss_times);

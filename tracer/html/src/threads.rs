@@ -68,7 +68,7 @@ impl Threads {
     }
 
     /// Describes each thread. If `end` is given, a thread that did not exit lived until then.
-    pub fn json(&self, began: Nanos, end: Option<Nanos>) -> Vec<Value> {
+    pub fn json(&self, began: Nanos, end: Option<Nanos>, has_commands: bool) -> Vec<Value> {
         let lives = self.lives.threads.iter().enumerate();
         let threads = lives.map(|(number, life)| {
             let seen = self.seen.get(number).and_then(Option::as_ref);
@@ -76,7 +76,7 @@ impl Threads {
                 let end = end.filter(|_| !it.has_exited).unwrap_or(it.time.end);
                 [it.time.start, end].map(|time| (time - began).0)
             });
-            let command = seen.and_then(|it| it.command.as_ref());
+            let command = seen.and_then(|it| it.command.as_ref().filter(|_| has_commands));
             json!({
                 "pid": life.pid.0,
                 "tid": life.tid.0,

@@ -59,7 +59,8 @@ pub struct ExportFlags {
     /// The title of a flame graph, a page or a Firefox profile [default: the file's name]
     #[arg(long, value_name = "TEXT")]
     pub title: Option<String>,
-    /// With html, show up to N bytes of each buffer, which may hold secrets [default: 0]
+    /// With html, show up to N bytes of each buffer, which may hold secrets. With 0, leave out command
+    /// lines and the names of requests too [default: no buffers]
     #[arg(short, long, value_name = "N")]
     pub string_limit: Option<usize>,
     #[command(flatten)]
@@ -110,7 +111,7 @@ pub fn run(options: ExportFlags) -> Result<u8> {
             _ => Ok(pprof::write(&profile, out)?),
         })?;
     } else if format == ExportFormat::Html {
-        let page = Page::new(&file, selection, title, options.string_limit.unwrap_or(0));
+        let page = Page::new(&file, selection, title, options.string_limit);
         let mut checked = CheckedFile::new(file, Selection::default(), Requirements::about_all())?;
         checked.detail = page.detail.clone();
         reading::write_to(output, |out| checked.answer(page.sink(out)).map(drop))?;

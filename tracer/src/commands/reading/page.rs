@@ -19,8 +19,10 @@ pub struct Page {
 }
 
 impl Page {
-    /// The page shows up to `bytes` of each buffer.
-    pub fn new(file: &Replay, selection: Selection, title: String, bytes: usize) -> Self {
+    /// `limit` is `-s`. Without it the page has no buffers. With 0 it has no command lines and no
+    /// requests' names either, as in every other report.
+    pub fn new(file: &Replay, selection: Selection, title: String, limit: Option<usize>) -> Self {
+        let bytes = limit.unwrap_or(0);
         let captured = file.captured().unwrap_or_default();
         if bytes > captured.string_limit && file.captured().is_some() {
             let kept = captured.string_limit;
@@ -45,6 +47,7 @@ impl Page {
                 sources: file.sources(),
                 lists_sources: file.lists_sources(),
                 has_buffers: bytes > 0,
+                has_names: limit != Some(0),
                 narrowed_by: selection.flag(true),
                 cut_by: selection.flag(false),
             },
@@ -55,14 +58,14 @@ impl Page {
     /// The sink that writes the page when it is finished.
     pub fn sink<'a>(self, out: &'a mut dyn Write) -> Box<dyn EventSink + 'a> {
         let has_all_calls = self.settings.sources.calls == CallCoverage::All;
+        let requests = RequestSettings {
+            has_accounts: true,
+            has_names: self.settings.has_names,
+            ..RequestSettings::default()
+        };
         let report = HtmlReport::new(&self.run, self.settings, out);
         // Pairing requests needs every syscall, so the selection comes after it.
         let report = Selected::new(self.selection, report);
-        let requests = RequestSettings {
-            has_accounts: true,
-            has_names: true,
-            ..RequestSettings::default()
-        };
         match has_all_calls {
             true => Box::new(RequestFinder::beside_all_events(
                 &self.run, requests, report,

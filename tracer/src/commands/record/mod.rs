@@ -322,14 +322,7 @@ fn conclude(
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
     if let Some(html) = &options.html {
-        let file = Replay::open(&options.output, &Default::default(), !options.quiet)?;
-        let bytes = options.what.string_limit.unwrap_or(0);
-        let page = reading::Page::new(&file, Default::default(), title.into(), bytes);
-        reading::write_to(Some(html), |out| {
-            let mut decoder = EventDecoder::new(file.run(), page.detail.clone(), page.sink(out));
-            file.feed_telling(&mut decoder, EventDecoder::cut_off)
-                .map(drop)
-        })?;
+        write_page(options, html, title)?;
     }
     let shortfalls = outcome.shortfalls("a lower -F, or fewer kinds of event");
     tell_shortfalls(shortfalls, options.limits.fail_on_loss)?;
@@ -337,6 +330,26 @@ fn conclude(
         .stopped
         .as_ref()
         .map_or_else(failure::status, |_| status))
+}
+
+fn write_page(options: &RecordOptions, html: &Path, title: &str) -> Result<()> {
+    // A recording that keeps no data has no command lines, so the title must not have one.
+    let title = match options.what.kept_bytes() {
+        0 => options
+            .output
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy(),
+        _ => title.into(),
+    };
+    let file = Replay::open(&options.output, &Default::default(), !options.quiet)?;
+    let limit = options.what.string_limit;
+    let page = reading::Page::new(&file, Default::default(), title.into(), limit);
+    reading::write_to(Some(html), |out| {
+        let mut decoder = EventDecoder::new(file.run(), page.detail.clone(), page.sink(out));
+        file.feed_telling(&mut decoder, EventDecoder::cut_off)
+            .map(drop)
+    })
 }
 
 fn profiler(run: &Run) -> EventDecoder<FirstProfile> {
