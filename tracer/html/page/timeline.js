@@ -39,6 +39,9 @@ export class Timeline {
     this.usualOrder = usualOrder([...lanes.values()]);
     this.surface = new Surface(byId("lanes"), () => this.#draw());
     this.painter = new Painter(store.trace, this.surface);
+    // Lanes come and go with the view, and that must not move the tabs.
+    const height = [...lanes.values()].reduce((sum, it) => sum + it.height, AXIS);
+    this.surface.box.style.height = `${height}px`;
     store.watch(["order"], () => {
       const order = store.state.order || this.usualOrder;
       this.#sorted = sortLanes([...lanes.values()], order);
