@@ -36,6 +36,7 @@ mod go;
 mod harness;
 mod heap;
 mod hostile_programs;
+mod html_report;
 mod incomplete_recordings;
 mod injection;
 mod interpreters;

@@ -11,7 +11,7 @@ pub struct EventWords(TextContext);
 
 impl EventWords {
     pub fn new(run: &Run) -> Self {
-        let timeline = TimelineFormat::new(run, LineOptions::default());
+        let timeline = TimelineFormat::new(run, LineOptions::default(), Default::default());
         Self(timeline.context().clone())
     }
 

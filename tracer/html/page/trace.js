@@ -202,7 +202,7 @@ export class Trace {
     }
     if (kind === "sample") return `sample of ${name}${place}`;
     if (kind === "heap") return `allocated ${bytes(this.value[row])}${place}`;
-    if (kind === "fault" || kind === "probe") return `${name} ${text}`;
+    if (kind === "probe") return `${name} ${text}`;
     return text || name;
   }
 }

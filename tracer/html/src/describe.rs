@@ -63,10 +63,12 @@ impl Describer {
                 let kind = Kind::Probe(&self.shown(probe));
                 of_mark(&Event { kind, ..*event })
             }
-            Kind::Signal(_) | Kind::Exit(_) | Kind::Fork { .. } | Kind::Exec { .. } => {
-                (of_mark(event).0, self.words.of(event))
-            }
-            Kind::Fault(_) | Kind::Probe(_) | Kind::Uring(_) | Kind::VmExit(_) => of_mark(event),
+            Kind::Fault(_)
+            | Kind::Signal(_)
+            | Kind::Exit(_)
+            | Kind::Fork { .. }
+            | Kind::Exec { .. } => (of_mark(event).0, self.words.of(event)),
+            Kind::Probe(_) | Kind::Uring(_) | Kind::VmExit(_) => of_mark(event),
             // The finished call covers the time of a blocked one, and allocations are added as
             // the heap profile counts them.
             Kind::Blocked(_) | Kind::Heap(_) | Kind::Lost(_) | Kind::Fact(_) => return false,
