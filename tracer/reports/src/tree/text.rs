@@ -137,7 +137,7 @@ fn short_duration(time: Nanos) -> String {
 }
 
 /// Breaks lines between words to fit `columns`, and indents the continuations. Only a word that is
-/// longer than a line is broken.
+/// longer than a line is broken, after a slash if it has one.
 fn wrapped(text: &str, columns: Option<usize>, indent: usize) -> String {
     let Some(columns) = columns else {
         return text.into();
@@ -151,7 +151,8 @@ fn wrapped(text: &str, columns: Option<usize>, indent: usize) -> String {
             let space = fitting
                 .rfind(' ')
                 .filter(|at| !rest[..*at].trim().is_empty());
-            let (line, after) = rest.split_at(space.unwrap_or(limit));
+            let slash = rest[..limit].rfind('/').map(|at| at + 1);
+            let (line, after) = rest.split_at(space.or(slash).unwrap_or(limit));
             lines.push(format!("{:margin$}{line}", ""));
             (rest, margin) = (after.strip_prefix(' ').unwrap_or(after), indent);
         }
