@@ -32,8 +32,6 @@ fn annotate_puts_the_samples_on_the_loop() {
 
 mod host {
     use super::*;
-    use std::collections::HashMap;
-
     const SAMPLED: &str = "-e cpu-clock -F 999";
 
     #[test]
@@ -253,60 +251,6 @@ for it in T.parse('{svg}').iter(): print(it.tag.split('}}')[1], repr(it.text)[:6
             .map(|thread| number(&thread["samples"]["length"]))
             .sum();
         assert_eq!(samples, number(&report["count"]));
-    }
-
-    /// The fields of a protobuf message: each field's number, and its integer value or its bytes.
-    fn fields(mut bytes: &[u8]) -> Vec<(u64, (u64, &[u8]))> {
-        let varint = |bytes: &mut &[u8]| prost::encoding::decode_varint(bytes).unwrap();
-        let mut found = Vec::new();
-        while !bytes.is_empty() {
-            let key = varint(&mut bytes);
-            let value = if key & 7 == 1 { 8 } else { varint(&mut bytes) };
-            let length = if key & 7 == 0 { 0 } else { value as usize };
-            found.push((key >> 3, (value, bytes.split_off(..length).unwrap())));
-        }
-        found
-    }
-
-    #[test]
-    fn a_perfetto_arrow_goes_from_the_waker_to_the_thread_it_woke() {
-        let scratch = Scratch::new();
-        let (file, ran) = record(
-            &scratch,
-            "r",
-            "--syscalls --sched",
-            &[&program("phases"), "0", "0"],
-        );
-        run(
-            &format!("export --format perfetto -i {file} -o {file}.pb"),
-            &[],
-        )
-        .succeeded();
-        let trace = std::fs::read(format!("{file}.pb")).unwrap();
-        let message = |bytes| fields(bytes).into_iter().collect::<HashMap<_, _>>();
-        let (mut tids, mut starts, mut arrows) = (HashMap::new(), HashMap::new(), Vec::new());
-        for packet in fields(&trace)
-            .into_iter()
-            .map(|(_, (_, bytes))| message(bytes))
-        {
-            let part = |number| {
-                packet
-                    .get(&number)
-                    .map_or(HashMap::new(), |it| message(it.1))
-            };
-            let (track, event) = (part(60), part(11));
-            if let Some(thread) = track.get(&4) {
-                tids.insert(track[&1].0, message(thread.1)[&2].0 as i64);
-            } else if let Some(flow) = event.get(&47) {
-                starts.insert(flow.1, tids[&event[&11].0]);
-            } else if let Some(flow) = event.get(&48) {
-                arrows.push((starts[flow.1], tids[&event[&11].0]));
-            }
-        }
-        assert!(
-            arrows.contains(&(ran.fact("waker"), ran.fact("pid"))),
-            "{arrows:?}"
-        );
     }
 
     #[test]

@@ -42,6 +42,7 @@ pub fn run(options: &Options) -> Result<()> {
         ("RTRACE_TEST_BINARY", rtrace),
         ("RTRACE_TEST_PROGRAMS", binaries::programs(Arch::HOST)?),
         ("RTRACE_TEST_CHROMIUM", chromium),
+        ("RTRACE_TEST_PERFETTO_UI", crate::viewers::perfetto_ui()?),
     ];
     let assignments = variables
         .map(|(name, value)| OsString::from_iter([name.as_ref(), "=".as_ref(), value.as_os_str()]));

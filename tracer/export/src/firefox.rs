@@ -15,12 +15,12 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::lives::Lives;
+use super::{lives::Lives, marks::marks};
 use rtrace_analysis::{
     identity::Functions,
     profile::{Weight, is_clock},
 };
-use rtrace_format::{event::marks, mark::Mark};
+use rtrace_format::mark::Mark;
 use rtrace_model::{
     CodeKind, Comm, Event, EventSink, Fact, Kind, Language, Nanos, Notice, Run, Stack, StackId,
     Task, failure::printable,

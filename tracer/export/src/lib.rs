@@ -5,8 +5,8 @@
 pub mod firefox;
 pub mod flame;
 pub mod lives;
+mod marks;
 mod palette;
 pub mod perf_script;
 pub mod perfetto;
-mod perfetto_messages;
 pub mod pprof;

@@ -114,6 +114,18 @@ impl Lives {
         index
     }
 
+    /// The index of the thread that has the task's ids at `time`, if it has had any event.
+    pub fn present_thread(&self, task: &Task, time: Nanos) -> Option<usize> {
+        let &index = self.present_threads.get(&(task.pid, task.tid))?;
+        let life = &self.threads[index];
+        let is_over = life.has_exited && time - life.seen > SETTLED;
+        (!is_over && self.present_process(task.pid) == Some(life.process)).then_some(index)
+    }
+
+    pub fn present_process(&self, pid: Pid) -> Option<usize> {
+        self.present_processes.get(&pid).copied()
+    }
+
     /// The name of the process's main thread, if that has had any event.
     pub fn process_name(&self, process: usize) -> Option<String> {
         Some(self.threads[self.processes[process].leader?].name())

@@ -132,7 +132,7 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         reading::write_to(output, |out| {
             let viewer: Box<dyn EventSink> = match format {
                 ExportFormat::Firefox => Box::new(Firefox::new(&run, &title, out)),
-                ExportFormat::Perfetto => Box::new(Perfetto::new(out)?),
+                ExportFormat::Perfetto => Box::new(Perfetto::new(&run, &selection, out)?),
                 _ => Box::new(PerfScript::new(ScriptFields::EXPORTED, true, out)),
             };
             // Apply the selection after pairing requests, because pairing needs every syscall.
