@@ -1,5 +1,9 @@
 //! Classifies syscalls by what they do to files, sockets and descriptors.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::{self, Finder};
+
 use crate::sockets::FdOperation;
 use rtrace_model::{Call, Errno, Group, Value};
 
@@ -157,7 +161,8 @@ pub fn is_optional(path: &[u8]) -> bool {
         "/__init__.",
         ".gch",
     ];
-    let has = |part: &str| memchr::memmem::find(path, part.as_bytes()).is_some();
+    static FINDERS: LazyLock<[Finder<'_>; PARTS.len()]> = LazyLock::new(|| PARTS.map(Finder::new));
     let is_kernels = path.starts_with(b"/sys/") || path.starts_with(b"/proc/");
-    is_kernels || has("/lib/python3") && path.ends_with(b".zip") || PARTS.into_iter().any(has)
+    let is_pythons = path.ends_with(b".zip") && memmem::find(path, b"/lib/python3").is_some();
+    is_kernels || is_pythons || FINDERS.iter().any(|it| it.find(path).is_some())
 }
