@@ -21,7 +21,11 @@ impl Item<'_> {
 
 /// Sorts the paths so that each folder is followed at once by all that is in it.
 pub fn order(items: &mut [Item<'_>]) {
-    items.sort_by(|a, b| a.key().cmp(b.key()));
+    items.sort_by(|a, b| {
+        let common = a.path.len().min(b.path.len());
+        let starts = a.path[..common].cmp(&b.path[..common]);
+        starts.then_with(|| a.key().skip(common).cmp(b.key().skip(common)))
+    });
 }
 
 /// The items of one row, as indexes into the list.
