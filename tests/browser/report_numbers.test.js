@@ -112,10 +112,12 @@ test("files, peers and requests are what the program says", async (t) => {
   await openTab(page, "Peers");
   const peers = await readTable(page);
   const peer = (name) => peers.find((it) => it.Peer === name);
-  const asked = peer(`127.0.0.1:${shop.port}`);
-  const served = peer(`127.0.0.1 (client of port ${shop.port})`);
+  const asked = peer(`tcp to 127.0.0.1:${shop.port}`);
+  const served = peer(`tcp from 127.0.0.1 to 127.0.0.1:${shop.port}`);
   assert.ok(asked.Written > 40 * shop.fast);
   assert.equal(asked.Written, served.Read);
+  assert.equal(asked.Failed, 0);
+  assert.equal(peer(`tcp to 127.0.0.1:${shop.closed}`).Failed, 1);
 
   await openTab(page, "Requests");
   const requests = await readTable(page);

@@ -91,7 +91,7 @@ export async function readCalls(page) {
   await openTab(page, "Calls");
   const lines = await readTable(page);
   return Object.fromEntries(
-    lines.map((it) => [it.Call, [it.Count, it.Failed, it.Time, it.Longest]]),
+    lines.map((it) => [it.Call, [it.Count, it.Errors, it.Time, it.Longest]]),
   );
 }
 

@@ -1,11 +1,13 @@
 """A threaded web server and its clients: many fast requests, and one slow one.
 
-It also copies the file that it is given. Each request and that file hold a secret.
+It is also refused by a port, and copies the file that it is given.
+Each request and that file hold a secret.
 """
 
 import http.client
 import http.server
 import os
+import socket
 import sys
 import threading
 import time
@@ -48,6 +50,11 @@ for client in clients:
     client.start()
 for client in clients:
     client.join()
+
+with socket.socket() as closed, socket.socket() as refused:
+    closed.bind(("127.0.0.1", 0))
+    assert refused.connect_ex(closed.getsockname()) != 0
+    print(f"closed={closed.getsockname()[1]}")
 
 with open(sys.argv[1], "rb") as source, open("copy", "wb", buffering=0) as copy:
     written = copy.write(source.read())

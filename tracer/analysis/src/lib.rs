@@ -29,4 +29,4 @@ mod sockets;
 pub mod touched;
 pub mod why;
 
-pub use sockets::{DescriptorUse, FdOperation, IoForm, Sockets, descriptor_uses};
+pub use sockets::{DescriptorUse, FdOperation, IoForm, PollTarget, PollTargets, descriptor_uses};

@@ -1,7 +1,6 @@
 // The list of events.
 
 import { search } from "#search";
-import { FAILED } from "#trace";
 import { duration, moment } from "#words";
 
 /** @import { Table } from "#grid" */
@@ -24,6 +23,7 @@ export function tableOfEvents(store, selection) {
       trace.object[row] === state.object || trace.source[row] === state.object;
     rows = rows.filter(isOn);
   }
+  const found = search(trace, rows, state.find);
   return {
     columns: [
       {
@@ -51,9 +51,10 @@ export function tableOfEvents(store, selection) {
         text: (row) => trace.describe(row),
       },
     ],
-    items: Array.from(search(trace, rows, state.find)),
+    items: Array.from(found),
     current: state.event ?? undefined,
-    classOf: (row) => (trace.flags[row] & FAILED ? "event failed" : "event"),
+    first: state.sort ? undefined : found.find((row) => trace.began[row] >= state.view[0]),
+    classOf: (row) => (trace.isFailure(row) ? "event failed" : "event"),
     visit: (row) => store.showEvent(row),
     open: (row) => store.set({ view: store.viewOf(row) }),
   };

@@ -99,14 +99,13 @@ export class FlameGraph {
         });
     }
     surface.setContentHeight(this.#levels.length * LINE + 4);
-    const wanted = this.store.state.find.toLowerCase();
     this.#levels.forEach((level, depth) => {
       const top = depth * LINE - this.box.scrollTop;
       if (top < -LINE || top > surface.height) return;
       for (const box of level) {
         const [left, right] = this.#edges(box, widest);
         const width = Math.max(right - left - 1, NARROWEST);
-        const isFound = wanted && box.label.toLowerCase().includes(wanted);
+        const isFound = box.matches(this.store.state.find);
         const name = isFound ? "found" : codeColor(box.kind);
         const shade = depth < widest.depth ? 0.5 : 1 - (box.key % 5) * 0.06;
         surface.fill(name, left, top, width, LINE - 1, shade);

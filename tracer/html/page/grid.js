@@ -24,6 +24,7 @@ import { button, clamp, element, fill, onKeys } from "#dom";
  * @property {(item: T) => void} [visit] For a click, and whenever the cursor moves.
  * @property {(item: T) => string} [classOf]
  * @property {T} [current] The item to put the cursor on.
+ * @property {T} [first] The item to scroll to, if there is no cursor.
  */
 
 const LINE = 22;
@@ -58,7 +59,7 @@ export class Grid {
     this.#body.addEventListener("dblclick", open);
     onKeys(box, {
       ArrowUp: () => this.#moveTo(this.#cursor - 1),
-      ArrowDown: () => this.#moveTo(this.#cursor + 1),
+      ArrowDown: () => this.#moveTo(this.#cursor < 0 ? this.#first : this.#cursor + 1),
       PageUp: () => this.#moveTo(this.#cursor - this.#room),
       PageDown: () => this.#moveTo(this.#cursor + this.#room),
       Home: () => this.#moveTo(0),
@@ -85,7 +86,8 @@ export class Grid {
     this.box.ariaRowCount = String(items.length + 1);
     this.#spacer.style.height = `${Math.min((items.length + 2) * LINE, TALLEST)}px`;
     this.#cursor = table.current === undefined ? -1 : items.indexOf(table.current);
-    this.#scrollTo(Math.max(this.#cursor - 3, 0));
+    const first = table.first === undefined ? 0 : items.indexOf(table.first);
+    this.#scrollTo(this.#cursor < 0 ? first : Math.max(this.#cursor - 3, 0));
   }
 
   /**

@@ -3,7 +3,6 @@
 import { color, FONT, Pixels } from "#canvas";
 import { clamp } from "#dom";
 import { showsRunning } from "#lanes";
-import { FAILED } from "#trace";
 import { duration, moment } from "#words";
 
 /** @import { Surface } from "#canvas" */
@@ -128,9 +127,9 @@ export class Painter {
 
   /** @param {number} row */
   #colorOf(row) {
-    const { flags, name, object, objects } = this.trace;
+    const { name, object, objects } = this.trace;
     const own = this.#colors[name[row]];
-    if (flags[row] & FAILED && own !== "waiting") return "failed";
+    if (this.trace.isFailure(row) && own !== "waiting") return "failed";
     return own === "call" ? (COLORS[objects[object[row]].kind] ?? own) : own;
   }
 

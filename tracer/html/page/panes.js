@@ -8,7 +8,7 @@ import { CallTree, profilesOf } from "#profile";
 import { Selection } from "#selection";
 import { lackOf, summarise } from "#summary";
 import { tableOfFunctions, tableOfNames, tableOfObjects } from "#tables";
-import { plural } from "#words";
+import { percent, plural } from "#words";
 
 /** @import { Child } from "#dom" */
 /** @import { Table } from "#grid" */
@@ -200,7 +200,8 @@ export class Panes {
       lackOf(trace, profile.source) ??
       (tree.count > 0 && element("p", "lack", `These ${profile.noun}s have no stacks. Try `, how));
     if (isGraph && tree.hasStacks && tree.root.total > 0) {
-      this.#put(this.flame.box, status);
+      const found = state.find && `${percent(tree.weightWith(state.find), tree.root.total)} of `;
+      this.#put(this.flame.box, found + status);
       this.flame.show(tree, profile);
       this.#find.placeholder = "Highlight a function";
     } else {

@@ -109,6 +109,11 @@ export class Box {
     this.depth = parent ? parent.depth + 1 : 0;
   }
 
+  /** @param {string} text */
+  matches(text) {
+    return text !== "" && this.label.toLowerCase().includes(text.toLowerCase());
+  }
+
   /** The children from left to right. */
   sorted() {
     return [...this.children.values()].sort((a, b) => b.total - a.total);
@@ -192,6 +197,21 @@ export class CallTree {
       known.set(node, box);
     }
     return box;
+  }
+
+  /**
+   * The weight of the stacks that have a box whose label has `text`.
+   * @param {string} text
+   */
+  weightWith(text) {
+    const isFound = new Set();
+    let sum = 0;
+    for (const box of this.boxes) {
+      if (!isFound.has(box.parent) && !box.matches(text)) continue;
+      isFound.add(box);
+      sum += box.self;
+    }
+    return sum;
   }
 
   /** Each function's own weight, and its weight with all that it calls. The heaviest is first. */

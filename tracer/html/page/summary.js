@@ -56,7 +56,7 @@ function warnings({ header, events }) {
   if (header.slot) {
     all.push(
       `Summarised: a page holds ${number(header.most_events)} events, and this run has ${number(events)}. ` +
-        `Like events within ${duration(header.slot)} are added up, and totals are still exact. ` +
+        `Similar events within ${duration(header.slot)} are added up, and totals are still exact. ` +
         "To see each event, export a part with --time.",
     );
   }

@@ -10,6 +10,8 @@ import { bytes, duration, number, percent } from "#words";
 
 class Totals {
   count = 0;
+  /** Every error, as `-c` counts them. */
+  errors = 0;
   failed = 0;
   time = 0;
   longest = 0;
@@ -29,7 +31,8 @@ class Totals {
     const { count, flags, time, longest } = selection.trace;
     const events = count[row] * selection.portion(row);
     this.count += events;
-    if (flags[row] & FAILED) this.failed += events;
+    if (flags[row] & FAILED) this.errors += events;
+    if (selection.trace.isFailure(row)) this.failed += events;
     this.time += time[row] * selection.share(row);
     this.longest = Math.max(this.longest, longest[row]);
   }
@@ -60,7 +63,6 @@ const figure = (title, value, format) => ({
   text: (it) => (value(it) ? format(value(it)) : ""),
 });
 
-const FAILURES = figure("Failed", (it) => it.failed, number);
 const TIME = {
   ...figure("Time", (it) => it.time, duration),
   width: "10em",
@@ -93,7 +95,7 @@ export function tableOfNames(store, selection, title, kinds) {
     columns: [
       { title, width: "minmax(8em, 36em)", text },
       figure("Count", (it) => it.count, number),
-      FAILURES,
+      figure("Errors", (it) => it.errors, number),
       TIME,
       figure("Mean", (it) => it.time / it.count, duration),
       LONGEST,
@@ -133,7 +135,7 @@ export function tableOfObjects(store, selection, title) {
     columns: [
       { title, width: "minmax(8em, 1fr)", text: (it) => objects[it.id].name },
       figure("Calls", (it) => it.count, number),
-      FAILURES,
+      figure("Failed", (it) => it.failed, number),
       figure("Read", (it) => it.read, bytes),
       figure("Written", (it) => it.written, bytes),
       TIME,

@@ -48,6 +48,7 @@ export const FAILED = 1;
 export const UNFINISHED = 2;
 export const READS = 4;
 export const WRITES = 8;
+const PASSING = 16;
 
 const NEWLINE = 10;
 const decoder = new TextDecoder();
@@ -173,6 +174,14 @@ export class Trace {
   texts(first, end = first + 1) {
     const starts = this.textStarts;
     return decoder.decode(this.textBytes.subarray(starts[first], starts[end] - 1));
+  }
+
+  /**
+   * Whether a row failed, other than with an error such as EAGAIN that only means "not yet".
+   * @param {number} row
+   */
+  isFailure(row) {
+    return (this.flags[row] & (FAILED | PASSING)) === FAILED;
   }
 
   /** @param {number} node */

@@ -1,6 +1,7 @@
 //! Gives each kind of event its name, its words and its value.
 
 use crate::rows::{Row, Rows, flag};
+use rtrace_analysis::touched::lasting_error;
 use rtrace_format::{
     account::words::request_name,
     event::marks,
@@ -28,7 +29,11 @@ impl Describer {
     pub fn fill(&mut self, row: &mut Row, event: &Event<'_>, rows: &mut Rows) -> bool {
         let mut kind = event.kind.event_type().map_or("", |it| it.name());
         let (name, text) = match event.kind {
-            Kind::Syscall(syscall) => self.syscall(syscall),
+            Kind::Syscall(syscall) => {
+                let call = &syscall.call;
+                row.flags = flag::PASSING * u8::from(call.errno() != lasting_error(call));
+                self.syscall(syscall)
+            }
             Kind::Wait(wait) => {
                 row.value = wait.blocked.0.min(row.time);
                 (wait.state.name().into(), self.words.of(event))

@@ -1,39 +1,46 @@
 //! Names the file or the peer that a syscall used.
 
-use std::{ffi::OsStr, net::SocketAddr, os::unix::ffi::OsStrExt, path::PathBuf};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
 
 use crate::{
     rows::{Row, flag},
     texts::{TextId, Texts},
 };
-use rtrace_analysis::{DescriptorUse, Sockets, descriptor_uses};
-use rtrace_model::{Call, Event, NamedPath, OpenFile, failure::printable};
+use rtrace_analysis::{
+    DescriptorUse, PollTarget, PollTargets, descriptor_uses,
+    touched::{Direction, Peer, PeerTable},
+};
+use rtrace_model::{Call, Event, NamedPath, OpenFile, Pid, failure::printable};
 
 /// Further files and peers share one name, so that a walk over a whole disk still fits.
 const MOST: usize = 100_000;
+const NO_PEER: &str = "(sockets with no known peer)";
 
+#[derive(Default)]
 pub struct Objects {
     /// Each is `file` or `peer`, a space and a name.
     pub names: Texts,
-    sockets: Sockets,
-}
-
-impl Default for Objects {
-    fn default() -> Self {
-        Self {
-            names: Texts::default(),
-            sockets: Sockets::new(false),
-        }
-    }
+    peers: PeerTable,
+    polls: PollTargets,
 }
 
 impl Objects {
     pub fn observe(&mut self, event: &Event<'_>) {
-        self.sockets.observe(event);
+        self.polls.observe(event);
     }
 
-    /// Sets what the row's call used, and how many bytes it moved.
-    pub fn fill(&mut self, row: &mut Row, call: &Call<'_>) {
+    /// Sets what the row's call used, and how many bytes it moved. As in `top`, a poll counts for
+    /// the descriptor that ended it.
+    pub fn fill(&mut self, row: &mut Row, pid: Pid, call: &Call<'_>) {
+        let mut naming = Naming {
+            names: &mut self.names,
+            peers: &mut self.peers,
+            call,
+        };
+        if let Some(PollTarget::File(file)) = self.polls.of(pid, call) {
+            row.object = naming.of_open_file(&file);
+            return;
+        }
         let mut read = 0;
         for (descriptor, used) in call.descriptors().zip(descriptor_uses(call)) {
             let Some(file) = descriptor.file else {
@@ -41,10 +48,10 @@ impl Objects {
             };
             match used {
                 DescriptorUse::Base => {}
-                DescriptorUse::Other => row.object = self.of_open_file(&file),
-                DescriptorUse::Read => read = self.of_open_file(&file),
+                DescriptorUse::Other => row.object = naming.of_open_file(&file),
+                DescriptorUse::Read => read = naming.of_open_file(&file),
                 DescriptorUse::Write => {
-                    row.object = self.of_open_file(&file);
+                    row.object = naming.of_open_file(&file);
                     row.flags |= flag::WRITES;
                 }
             }
@@ -58,13 +65,21 @@ impl Objects {
         if row.flags & (flag::READS | flag::WRITES) != 0 {
             row.value = call.result.unwrap_or_default().max(0).unsigned_abs();
         } else if row.object == 0 {
-            row.object = self.of_arguments(call).unwrap_or_default();
+            row.object = naming.of_arguments().unwrap_or_default();
         }
     }
+}
 
+struct Naming<'a> {
+    names: &'a mut Texts,
+    peers: &'a mut PeerTable,
+    call: &'a Call<'a>,
+}
+
+impl Naming<'_> {
     /// The first path of a call that opened nothing, or the file of `fstatat(fd, "")`.
-    fn of_arguments(&mut self, call: &Call<'_>) -> Option<TextId> {
-        let NamedPath { bytes, base } = call.paths().next()?;
+    fn of_arguments(&mut self) -> Option<TextId> {
+        let NamedPath { bytes, base } = self.call.paths().next()?;
         let (base, mut folder) = (base.and_then(|it| it.file), Vec::new());
         match base {
             Some(file) if bytes.is_empty() => return Some(self.of_open_file(&file)),
@@ -77,18 +92,13 @@ impl Objects {
     }
 
     fn of_open_file(&mut self, file: &OpenFile<'_>) -> TextId {
-        let Some((_, path)) = file.socket() else {
+        if file.socket().is_none() {
             let mut path = Vec::new();
             file.write_path(&mut path);
             return self.add("file", &path);
-        };
-        let name = match (file.addresses(), path) {
-            (Some(ends), _) => peer(ends, self.sockets.is_server_end(file)),
-            (None, []) => "(local sockets without a name)".into(),
-            (None, [0, name @ ..]) => format!("@{}", String::from_utf8_lossy(name)),
-            (None, _) => String::from_utf8_lossy(path).trim_end_matches('\0').into(),
-        };
-        self.add("peer", name.as_bytes())
+        }
+        let name = self.peers.peer_of(self.call, file).map(describe);
+        self.add("peer", name.as_deref().unwrap_or(NO_PEER).as_bytes())
     }
 
     fn add(&mut self, kind: &str, name: &[u8]) -> TextId {
@@ -98,12 +108,13 @@ impl Objects {
     }
 }
 
-/// The client's port is left out, so that all of one client's connections have one name.
-fn peer((local, remote): (SocketAddr, SocketAddr), is_server: bool) -> String {
-    match (remote.port(), is_server) {
-        (0, true) => format!("(listening on {local})"),
-        (0, false) => "(sockets that are not connected)".into(),
-        (_, true) => format!("{} (client of port {})", remote.ip(), local.port()),
-        (_, false) => remote.to_string(),
+fn describe(peer: Peer) -> String {
+    let (name, protocol) = (String::from_utf8_lossy(&peer.name), peer.protocol);
+    match (peer.direction, peer.local) {
+        (Direction::Incoming, Some(local)) => format!("{protocol} from {name} to {local}"),
+        (Direction::Incoming, None) => format!("{protocol} clients of {name}"),
+        (Direction::Listening, _) => format!("{protocol} listening on {name}"),
+        (Direction::Outgoing, _) => format!("{protocol} to {name}"),
+        (Direction::Unknown, _) => format!("{protocol} with {name}"),
     }
 }

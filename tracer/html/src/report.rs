@@ -106,8 +106,8 @@ impl<W: Write> HtmlReport<W> {
             return Ok(());
         }
         let mut is_wait = false;
-        if let Kind::Syscall(syscall) = event.kind {
-            self.objects.fill(&mut row, &syscall.call);
+        if let (Kind::Syscall(syscall), Some(task)) = (event.kind, event.task) {
+            self.objects.fill(&mut row, task.pid, &syscall.call);
         } else if let Kind::Wait(wait) = event.kind {
             is_wait = true;
             if let Some(Waker::Task(waker)) = &wait.waker {

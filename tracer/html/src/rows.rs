@@ -11,6 +11,8 @@ pub mod flag {
     pub const READS: u8 = 4;
     /// `value` bytes were written to `object`.
     pub const WRITES: u8 = 8;
+    /// The call failed only for now, as with `EAGAIN`. `-c` counts that, but it is no fault.
+    pub const PASSING: u8 = 16;
 }
 
 /// One event, or the sum of several that are alike. Times are nanoseconds since the run began.

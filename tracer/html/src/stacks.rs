@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use rtrace_analysis::{identity::Functions, profiler::without_scheduler};
 use rtrace_format::stack::reason;
-use rtrace_model::{CodeKind, Frame, Stack, failure::printable};
+use rtrace_model::{CodeKind, Frame, Language, Stack, failure::printable};
 
 #[derive(Default)]
 pub struct Stacks {
@@ -59,7 +59,12 @@ impl Stacks {
                 let number = by_address.entry(std::sync::Arc::as_ptr(frame));
                 let number = number.or_insert_with(|| {
                     let module = frame.module.as_ref().map_or("", |it| &it.name);
-                    let (label, kind) = (known.of(frame).label(), frame.code_kind());
+                    let (function, kind) = (known.of(frame), frame.code_kind());
+                    // As in the SVG, a script's functions have their files.
+                    let label = match frame.language {
+                        Some(Language::Python | Language::JavaScript) => function.label_with_file(),
+                        Some(Language::Java) | None => function.label(),
+                    };
                     let function = functions.of((label, module.to_owned(), Some(kind)));
                     frames.of((function, place(frame)))
                 });

@@ -136,7 +136,7 @@ impl EpollInstance {
     }
 }
 
-fn number(call: &Call<'_>, key: &str) -> Option<u64> {
+pub(super) fn number(call: &Call<'_>, key: &str) -> Option<u64> {
     match call
         .args
         .nodes

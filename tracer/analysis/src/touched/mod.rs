@@ -12,6 +12,7 @@ mod files;
 pub(crate) mod names;
 mod on_files;
 mod on_sockets;
+mod peer_of_call;
 mod peers;
 #[cfg(test)]
 mod tests;
@@ -20,10 +21,10 @@ mod usage;
 
 pub use self::{
     answer::{Concern, LeftOpen, Omissions, Touched, TouchedProgram},
-    calls::needs_call,
+    calls::{lasting_error, needs_call},
     descriptors::Subject,
     file::{Actions, Effect, TouchedFile},
-    peers::{Direction, Peer, TouchedPeer},
+    peers::{Direction, Peer, PeerTable, TouchedPeer},
     tracker::{NAME_MEMORY, TouchTracker},
     usage::{ErrorCount, Name, Usage},
 };
