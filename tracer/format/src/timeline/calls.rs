@@ -17,8 +17,7 @@ pub struct LineParts {
     pub duration: Vec<u8>,
 }
 
-/// Writes the call in strace's notation if that leaves its result aligned, and otherwise in the
-/// shorter one.
+/// Writes the call in strace's notation if there is room for that, and otherwise in the shorter one.
 pub fn fit(
     mut rows: Rows<'_>,
     call: &Syscall<'_>,
@@ -35,7 +34,7 @@ pub fn fit(
     let render = |text: &mut Vec<u8>, room, write: &dyn Fn(&mut Vec<u8>, TextStyle)| {
         text.clear();
         write(text, whole);
-        if options.shortens_calls && width(text) > room {
+        if options.shortens_calls && text.len() > room && width(text) > room {
             text.clear();
             write(text, brief);
         }

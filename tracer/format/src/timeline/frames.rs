@@ -148,7 +148,7 @@ fn folds(frames: &[Arc<Frame>]) -> Vec<bool> {
     let innermost = frames.iter().take_while(|it| it.kernel).count() + INNERMOST;
     // A script's top level often only starts an installed program.
     let is_program = |(frame, origin): (&Arc<Frame>, &Origin)| {
-        *origin == Origin::Own && !matches!(frame.symbol.as_deref(), Some("<module>" | "_start"))
+        *origin == Origin::Own && frame.symbol.as_deref() != Some("<module>")
     };
     // If the whole program is installed, the innermost frames of its packages stand for its own.
     let mut stand_ins = match frames.iter().zip(&origins).any(is_program) {
@@ -165,7 +165,13 @@ fn folds(frames: &[Arc<Frame>]) -> Vec<bool> {
         stand_ins -= usize::from(is_stand_in);
         let is_kept = index < innermost || is_stand_in;
         let is_entry = origins.get(index + 1) == Some(&Origin::Own);
-        folds.push(!is_new || origin.library().is_some() && !is_kept && !is_entry);
+        let is_foreign = match origin {
+            Origin::Startup => {
+                folds.last() == Some(&true) && origins[index - 1].library().is_some()
+            }
+            _ => origin.library().is_some() && !is_entry,
+        };
+        folds.push(!is_new || is_foreign && !is_kept);
     }
     folds
 }

@@ -35,6 +35,17 @@ const GO_STANDARD: [&str; 17] = [
     "log", "net", "os", "reflect", "runtime", "sync", "syscall", "testing",
 ];
 
+const STARTUP: [&str; 8] = [
+    "_start",
+    "__libc_start_main",
+    "__libc_start_main_impl",
+    "__libc_start_call_main",
+    "start_thread",
+    "clone",
+    "clone3",
+    "call_stub",
+];
+
 /// Whose code a frame is in.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Origin<'a> {
@@ -42,6 +53,8 @@ pub enum Origin<'a> {
     Own,
     /// The kernel, the C library and the like. Their few frames say what a thread was doing.
     System,
+    /// What calls `main` or a thread's function. It is the same in every stack.
+    Startup,
     /// A language's runtime or standard library, with its name.
     Standard(&'a str),
     /// An installed package, with its name.
@@ -82,8 +95,14 @@ impl<'a> Origin<'a> {
         let name = module.map_or("[", |it| &it.name);
         let path = module.and_then(|it| it.path.to_str()).unwrap_or_default();
         let begins = |starts: &[&str]| starts.iter().any(|it| name.starts_with(it));
-        if frame.kernel || begins(&["[", "libc.", "ld-", "libpthread", "libpython", "python"]) {
+        if !frame.kernel && STARTUP.contains(&symbol) {
+            Self::Startup
+        } else if frame.kernel
+            || begins(&["[", "libc.", "ld-", "libpthread", "libpython", "python"])
+        {
             Self::System
+        } else if path.contains("/lib-dynload/") {
+            Self::Standard("Python's library")
         } else if name == "node" || begins(&["libnode", "libuv"]) {
             Self::Standard("Node")
         } else if name == "java" || begins(&["libjvm", "libjava", "libjli"]) {
@@ -124,6 +143,7 @@ impl<'a> Origin<'a> {
     pub fn library(self) -> Option<&'a str> {
         match self {
             Self::Standard(name) | Self::Package(name) => Some(name),
+            Self::Startup => Some("start-up code"),
             Self::Own | Self::System => None,
         }
     }

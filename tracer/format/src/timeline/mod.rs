@@ -131,8 +131,8 @@ impl TimelineFormat {
             put(out, DOT);
             write(out, usize::MAX, context);
             took.inspect(|took| context.took(out, *took));
-            context.color(out, PLAIN);
         }
+        context.color(out, PLAIN);
         out.push(b'\n');
     }
 

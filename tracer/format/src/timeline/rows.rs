@@ -47,32 +47,34 @@ impl Screen {
 /// The columns that `text` takes, without its colours. Text from a traced program is escaped, so no
 /// character is wider than one column.
 pub fn width(text: &[u8]) -> usize {
-    if memchr::memchr(0x1b, text).is_none() && text.is_ascii() {
-        return text.len();
+    let (mut width, mut is_in_color) = (0, false);
+    for &byte in text {
+        if is_in_color || byte == 0x1b {
+            is_in_color = byte != b'm';
+        } else {
+            width += usize::from(byte & 0xc0 != 0x80);
+        }
     }
-    let mut is_in_color = false;
-    let is_shown = |byte: &&u8| {
-        let was_in_color = is_in_color || **byte == 0x1b;
-        is_in_color = was_in_color && **byte != b'm';
-        !was_in_color && **byte & 0xc0 != 0x80
-    };
-    text.iter().filter(is_shown).count()
+    width
 }
 
-/// Splits `text` after each byte for which `ends` holds, but never inside a string. A path thus
-/// stays whole, and can be copied.
+/// Splits `text` after each space or bar for which `ends` holds, but never inside a string. A path
+/// thus stays whole, and can be copied.
 fn pieces(text: &[u8], ends: fn(&[u8]) -> bool) -> impl Iterator<Item = &[u8]> {
     let mut rest = text;
     std::iter::from_fn(move || {
-        let (mut is_quoted, mut is_escaped) = (false, false);
-        let is_end = |(index, &byte): (usize, &u8)| {
-            is_quoted ^= byte == b'"' && !is_escaped;
-            is_escaped = byte == b'\\' && !is_escaped;
-            !is_quoted && ends(&rest[..=index])
-        };
-        let end = rest.iter().enumerate().position(is_end);
+        let (mut end, mut is_quoted) = (0, false);
+        while let Some(byte) = rest.get(end) {
+            end += 1;
+            match byte {
+                b'"' => is_quoted = !is_quoted,
+                b'\\' => end += 1,
+                b' ' | b'|' if !is_quoted && ends(&rest[..end]) => break,
+                _ => {}
+            }
+        }
         let piece;
-        (piece, rest) = rest.split_at(end.map_or(rest.len(), |it| it + 1));
+        (piece, rest) = rest.split_at(end.min(rest.len()));
         (!piece.is_empty()).then_some(piece)
     })
 }
@@ -112,9 +114,13 @@ impl<'a> Rows<'a> {
         self.screen.width.saturating_sub(self.column)
     }
 
-    /// The columns before the results' column.
+    /// The columns that a call may take before it is shortened: on a narrow terminal those before
+    /// the results' column, and on a wide one all that a short result leaves.
     pub fn room_for_call(&self) -> usize {
-        self.screen.result_column.saturating_sub(self.column)
+        match self.screen.is_narrow() {
+            true => self.screen.result_column.saturating_sub(self.column),
+            false => self.room().saturating_sub(RESULT_WIDTH),
+        }
     }
 
     /// The columns for an aligned result, beside a duration that must be shown.
@@ -128,11 +134,11 @@ impl<'a> Rows<'a> {
             return;
         }
         for piece in pieces(text, |it| it.ends_with(b", ")) {
-            if self.indent + width(piece.trim_ascii_end()) <= self.screen.width {
-                self.add_whole(piece);
+            let whole = width(piece);
+            if self.indent + whole <= self.screen.width {
+                self.add_whole(piece, whole);
             } else {
-                let ends_word = |it: &[u8]| matches!(it.last(), Some(b' ' | b'|'));
-                pieces(piece, ends_word).for_each(|word| self.add_whole(word));
+                pieces(piece, |_| true).for_each(|word| self.add_whole(word, width(word)));
             }
         }
     }
@@ -171,8 +177,11 @@ impl<'a> Rows<'a> {
 
     /// Ends the line with a duration at the margin, and then with a dim note.
     pub fn end(mut self, duration: &Duration, note: &[u8], context: &TextContext) {
-        context.color(self.out, DIM);
         let needed = duration.text.len() + 1;
+        if note.is_empty() && needed > self.room() && !duration.is_needed {
+            return;
+        }
+        context.color(self.out, DIM);
         let is_inline = self.column + width(note) + needed <= self.screen.margin;
         if is_inline {
             self.add_if_it_fits(note);
@@ -203,8 +212,8 @@ impl<'a> Rows<'a> {
     }
 
     /// Appends `piece`, on a new row if that keeps it whole. The terminal wraps a longer one.
-    fn add_whole(&mut self, piece: &[u8]) {
-        let (whole, trimmed) = (width(piece), width(piece.trim_ascii_end()));
+    fn add_whole(&mut self, piece: &[u8], whole: usize) {
+        let trimmed = whole.saturating_sub(piece.len() - piece.trim_ascii_end().len());
         if trimmed > self.room() && self.indent + trimmed <= self.screen.width {
             self.next_row();
         }

@@ -47,7 +47,8 @@ fn the_innermost_frames_the_programs_own_and_what_they_call_are_kept() {
     let frames = in_package("redis", 8).chain([python("price", "/srv/shop.py")]);
     let frames = frames
         .chain(in_package("fastapi", 2))
-        .chain(in_package("uvicorn", 9));
+        .chain(in_package("uvicorn", 9))
+        .chain([native("_start", "start.S")]);
     let expected = [
         "at redis0",
         "at redis1",
@@ -55,7 +56,7 @@ fn the_innermost_frames_the_programs_own_and_what_they_call_are_kept() {
         "… 4 frames in redis",
         "at redis7",
         "at price",
-        "… 11 frames in fastapi and uvicorn",
+        "… 12 frames in fastapi, uvicorn and start-up code",
     ];
     assert_eq!(names(&lines(frames, None)), expected);
 }
