@@ -113,7 +113,7 @@ mod host {
             assert_eq!(folded.contains("      at work "), options.ends_with("-k"));
             let options = format!("{options} --no-fold");
             let (text, ran) = text_trace(&options, &[&program("fault_runs")]);
-            for function in [" by scribble <", " by glance <"] {
+            for function in ["written by scribble <", "read by glance <"] {
                 let counts = counted(&text, function);
                 let expected = vec![ran.fact("pages"); ran.fact("threads") as usize];
                 assert_eq!(Vec::from_iter(counts.into_values()), expected, "{function}");

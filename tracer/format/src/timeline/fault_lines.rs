@@ -305,7 +305,7 @@ pub fn write_use(out: &mut Vec<u8>, accesses: &[Option<Access>], function: &Func
     let verbs = [
         (Access::Read, "read"),
         (Access::Write, "written"),
-        (Access::Execute, "run"),
+        (Access::Execute, "executed"),
     ];
     let verbs = verbs
         .into_iter()
@@ -317,10 +317,20 @@ pub fn write_use(out: &mut Vec<u8>, accesses: &[Option<Access>], function: &Func
     }
     if !verbs.is_empty() {
         put(out, ", ");
-        write_list(out, &verbs, verbs.len());
+        put(
+            out,
+            &verbs.join(if verbs.len() > 2 { "/" } else { " and " }),
+        );
     }
     if is_named {
-        put(out, if verbs == ["run"] { " as " } else { " by " });
+        put(
+            out,
+            if verbs == ["executed"] {
+                " at "
+            } else {
+                " by "
+            },
+        );
         function.write(out);
     }
 }
