@@ -20,7 +20,7 @@ use crate::kernel::{
     senders::{self, SenderName},
     settings::on,
     snapshot,
-    state::{self, progress},
+    state::{self, TrackedTask, progress},
     task::{KernelTask, id_as_seen_by, level},
     users,
 };
@@ -152,8 +152,26 @@ fn send<const BY_CURRENT: bool>(
     if u64::from(level(task.0)) != counters()?.namespace_level {
         flags |= signal_flag::NESTED;
     }
+    let header = state.header(task, now(), kind::SIGNAL, flags, signal);
+    // The current task's user stack is valid even in an interrupt, as it is for a sample.
+    if has_stack(signal) && task.0 == KernelTask::current().0 {
+        snapshot::of_current(OutputRing::local(), &header, core::ptr::null_mut());
+    }
+    send_record::<BY_CURRENT>(task, state, &header, details);
+    Some(())
+}
+
+/// Inlined, the record would share the BPF stack with a snapshot's functions, which need most of it.
+#[inline(never)]
+fn send_record<const BY_CURRENT: bool>(
+    task: KernelTask,
+    state: &TrackedTask,
+    header: &Header,
+    details: Address,
+) {
+    let signal = header.code;
     let mut record = FixedRecord {
-        header: state.header(task, now(), kind::SIGNAL, flags, signal),
+        header: *header,
         body: SignalBody {
             info: [u64::from(signal), 0, 0, 0, 0, 0],
             sender: [0; 2],
@@ -180,12 +198,7 @@ fn send<const BY_CURRENT: bool>(
         record.header.flags |= signal_flag::OWN_CALL;
     }
     let ring = OutputRing::local();
-    // The current task's user stack is valid even in an interrupt, as it is for a sample.
-    if has_stack(signal) && task.0 == KernelTask::current().0 {
-        snapshot::of_current(ring, &record.header, core::ptr::null_mut());
-    }
     ring.send(&record, ring.is_filling());
-    Some(())
 }
 
 #[inline(always)]

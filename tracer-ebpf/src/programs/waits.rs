@@ -128,7 +128,8 @@ fn wait_moved(context: BtfTracePointContext) -> i32 {
 }
 
 /// Sends the wait of a task that runs again at `time`, and adds it to the task's current call.
-#[inline(always)]
+/// Inlined, the record would share the BPF stack with a snapshot's functions, and overflow it.
+#[inline(never)]
 fn end_wait(state: &mut TrackedTask, task: KernelTask, time: u64) {
     let throttled = state.queued.end();
     if state.wait.left != 0 {
