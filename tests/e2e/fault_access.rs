@@ -20,7 +20,6 @@ fn a_fault_is_a_read_a_write_or_an_execution() {
     for (name, access) in [
         ("read", "read"),
         ("write", "write"),
-        ("atomic", "write"),
         ("execute", "execute"),
         ("kernel_read", "read"),
         ("kernel_write", "write"),

@@ -34,12 +34,12 @@ fn a_sender_is_named_after_it_has_exited() {
 fn an_untraced_sender_is_named() {
     let mut live = Live::start("", &["sh", "-c", "echo pid=$$; read line"]);
     let pid = live.rtrace.fact("pid");
-    let script = format!("kill -TERM {pid}; read line");
-    let sender = Process::start(&mut command(&["bash", "-c", &script]));
+    let script = format!("printf messenger >/proc/self/comm; kill -TERM {pid}; read line");
+    let sender = Process::start(&mut command(&["sh", "-c", &script]));
     let signal = live.wait_for("the signal", |line| line["type"] == "signal");
     live.finish();
     assert_eq!(signal["sender_pid"], sender.pid(), "{signal}");
-    assert_eq!(signal["sender_comm"], "bash", "{signal}");
+    assert_eq!(signal["sender_comm"], "messenger", "{signal}");
 }
 
 mod guest {

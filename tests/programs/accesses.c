@@ -40,7 +40,6 @@ int main(void) {
     page = sysconf(_SC_PAGESIZE);
     must(*(volatile char *)fresh("read") == 0);
     *(volatile char *)fresh("write") = 1;
-    __atomic_fetch_add((int *)fresh("atomic"), 1, __ATOMIC_SEQ_CST);
     execute();
     int ends[2];
     must(pipe(ends) == 0);

@@ -43,8 +43,8 @@ sleep 1
 
 # The taint bits in 17024 say that the kernel had an oops, gave a warning or found a CPU stuck.
 trouble='BUG[: ]|WARNING:|Oops|Call [Tt]race|detected stall|blocked for more than|soft lockup|hard LOCKUP|DEADLOCK'
-# A stress test starves a cgroup on purpose, and the OOM killer's report begins with a call trace.
-expected='/stress::guest:: invoked oom-killer/,/Call [Tt]race/d'
+# Two tests starve a cgroup on purpose, and the OOM killer's report begins with a call trace.
+expected='/\(stress::guest::\| dd\) invoked oom-killer/,/Call [Tt]race/d'
 if [ $(($(cat /proc/sys/kernel/tainted) & 17024)) != 0 ] || dmesg | sed "$expected" | grep -qE "$trouble"; then
     dmesg | grep -E -B2 -A40 "$trouble" | head -n 200
     status="trouble in the kernel's log"
