@@ -185,13 +185,16 @@ fn draw(
         lines.iter().rev().map(String::as_str),
         &mut svg,
     )?;
-    if options.title != title
-        && let Some(element) = memchr::memmem::find(&svg, b"<text id=\"title\"")
+    if let Some(element) = memchr::memmem::find(&svg, b"<text id=\"title\"")
         && let Some(length) = memchr::memchr(b'>', &svg[element..])
     {
-        let tooltip = format!("<title>{}</title>", quick_xml::escape::escape(&title));
-        let inside = element + length + 1;
-        svg.splice(inside..inside, tooltip.bytes());
+        // The title is moved down, clear of the legend.
+        let mut opening = String::from(" dy=\"7\">");
+        if options.title != title {
+            opening += &format!("<title>{}</title>", quick_xml::escape::escape(&title));
+        }
+        let bracket = element + length;
+        svg.splice(bracket..=bracket, opening.bytes());
     }
     let end = memchr::memmem::rfind(&svg, b"</svg>").unwrap_or(svg.len());
     svg.splice(end..end, extra.bytes().chain(notices().into_bytes()));
