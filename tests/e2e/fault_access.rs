@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-static ACCESSES: LazyLock<Trace> = LazyLock::new(|| trace("--faults -k", &[&program("accesses")]));
+static ACCESSES: LazyLock<Trace> = LazyLock::new(|| trace("--faults", &[&program("accesses")]));
 
 fn fault(name: &str) -> &'static Value {
     let faults = ACCESSES.of("fault");

@@ -99,16 +99,18 @@ fn wait_behind(wrapper: &[&str], turns: &str) -> (Trace, Value) {
 /// One test, since two runs at once would be each other's rivals.
 #[test]
 fn a_wait_for_a_cpu_names_the_process_that_had_most_of_it() {
-    let in_namespace = ["unshare", "--pid", "--fork", "--mount-proc"];
-    for (wrapper, turns) in [
-        (&[][..], "baaaacaab"),
-        (&[], "aaam"),
-        (&in_namespace, "aaa"),
-    ] {
+    let is_named = |wrapper: &[&str], turns| {
         let (trace, wait) = wait_behind(wrapper, turns);
         assert_eq!(wait["ran_instead_comm"], "rival-a", "{turns}: {wait}");
         assert_eq!(wait["ran_instead_pid"], trace.fact("rival-a"), "{turns}");
+    };
+    is_named(&[], "aaam");
+    // Only a move between CPUs depends on the kernel's layout, and each run is slow in a guest.
+    if in_guest() {
+        return;
     }
+    is_named(&[], "baaaacaab");
+    is_named(&["unshare", "--pid", "--fork", "--mount-proc"], "aaa");
     let (_, shared) = wait_behind(&[], "abcabcabc");
     assert!(nanos(&shared, "runq_ns") >= 180_000_000, "{shared}");
     assert!(shared["ran_instead_comm"].is_null(), "{shared}");

@@ -11,7 +11,7 @@ const EVERY_PROGRAM: &str = "functions:: heap:: recording::one_recording_has_sam
     requests::tls::writes_that";
 /// Tests of what depends on the layout of kernel structures or on the architecture.
 const BASICS: &str = "syscalls::a_ descriptors::descriptors_keep descriptors::sockets_and_devices \
-    faults::each_fault fault_access:: sched:: stacks::a_call_has_its_callers tasks::";
+    faults::each_fault fault_access::a_fault_is sched:: stacks::a_call_has_its_callers tasks::";
 /// The kernel counts throttled time in one way on 6.1, in another on 6.12, and in a third from 6.18.
 const THROTTLING: &str = "suspects::guest::throttling_lasts";
 const UNDER_PTRACE: &str = "syscalls::a_ stacks::a_call_has_its_callers tasks::";
