@@ -42,14 +42,14 @@ impl Memory {
                 with_path(&file, |path| {
                     name = path.rsplit(|it| *it == b'/').next().unwrap_or(path).into()
                 });
-                Self::File(file.identity().into(), name)
+                Self::File(file.identity(), name)
             }
             Some((Mapping::Named(name), _)) => Self::Named(name.into()),
             None => Self::Unreadable,
         }
     }
 
-    /// Whether `fault` is in this memory. Unlike [`Self::of`], this allocates nothing.
+    /// Whether `fault` is in this memory. This is cheaper than comparing with [`Self::of`].
     pub fn holds(&self, fault: &Fault<'_>) -> bool {
         match (self, fault.mapping.map(|it| it.0)) {
             _ if is_in_thread_stack(fault) => *self == Self::ThreadStack,
@@ -338,7 +338,7 @@ pub fn write_use(out: &mut Vec<u8>, accesses: &[Option<Access>], function: &Func
 /// Appends a size of at least 1 KiB. It is rounded down, so that a lower bound stays one.
 fn write_bytes(out: &mut Vec<u8>, bytes: u64) {
     let step = (bytes.max(1 << 10).ilog2() / 10) as usize;
-    let tenths = (u128::from(bytes) * 10 >> (10 * step)) as u64;
+    let tenths = ((u128::from(bytes) * 10) >> (10 * step)) as u64;
     digits::decimal(out, tenths / 10);
     if step > 1 {
         out.push(b'.');
