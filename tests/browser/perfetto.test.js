@@ -121,7 +121,7 @@ test("the trace opens with no import error, and every slice ends", async () => {
 });
 
 test("each function has the samples that report gives it", async () => {
-  const { rows } = JSON.parse(rtrace("report", "--json").stdout);
+  const { rows } = JSON.parse(rtrace("report", "--inline", "--json").stdout);
   const found = await table(`select frame.name, count() from perf_sample
     join stack_profile_callsite site on site.id = callsite_id
     join stack_profile_frame frame on frame.id = frame_id group by 1`);
@@ -180,8 +180,8 @@ test("syscalls and counters add up to what -c and script count", async () => {
 
 test("a thread's states fill its life, and last as long as its waits", async () => {
   const own = `(${STATES} and tid = ${printed.pid})`;
-  const { running, ...waits } = await table(
-    `select name, sum(dur) from ${own} group by 1`,
+  const waits = await table(
+    `select name, sum(dur) from ${own} where name != 'running' group by 1`,
   );
   const parts = ofType("sched")
     .filter((wait) => wait.tid === printed.pid)
@@ -191,6 +191,8 @@ test("a thread's states fill its life, and last as long as its waits", async () 
     ]);
   assert.deepEqual(waits, totals(parts));
   assert.ok(waits.sleeping >= 50e6, JSON.stringify(waits));
+  const [[running]] = await query(`select sum(dur) from (${STATES})
+    where name = 'running' and tid in (${printed.pid}, ${printed.waker})`);
   // Time on a CPU includes interrupts and steal, so the program's clock gives only a lower bound.
   assert.ok(running > 0.95 * printed.cpu_ns, `${running} ${printed.cpu_ns}`);
   const unexplained = `select max(ts + dur) - min(ts) - sum(dur) from ${own}`;
