@@ -29,6 +29,17 @@ fn a_bare_name_and_a_glob_match_in_any_folder() {
 }
 
 #[test]
+fn a_replayed_path_filter_finds_a_relative_path_in_its_folder() {
+    let scratch = Scratch::new();
+    let (folder, file) = (scratch.folder(), scratch.path("r"));
+    let script = format!("cd {folder} && mkdir made");
+    let options = format!("record --no-samples --syscalls -o {file}");
+    run(&options, &["sh", "-c", &script]).succeeded();
+    let shown = run(&format!("script -i {file} -P {folder}/made"), &[]).succeeded();
+    assert!(shown.stdout.contains(r#""made", 0777) = 0"#), "{shown:?}");
+}
+
+#[test]
 fn each_path_that_matched_nothing_gets_a_notice() {
     let trace = assorted("-P FOLDER -P text -P libabsent.so");
     let [notice] = trace.of("notice")[..] else {

@@ -39,6 +39,7 @@ impl Page {
                 // Whole structures include each program's environment.
                 verbose: captured.verbose && bytes > 0,
                 descriptors: Descriptors::Endpoints,
+                describe_cwd: true,
                 ..Detail::default()
             },
             run: file.run().clone(),

@@ -279,6 +279,7 @@ fn detail(what: &RecordedEvents) -> Detail {
         },
         verbose: what.verbose,
         descriptors: Descriptors::Endpoints,
+        describe_cwd: true,
         ..Detail::default()
     };
     match what.is_redacted() {
