@@ -10,7 +10,7 @@ use std::io::Write;
 use rtrace::commands;
 use rtrace_files::{perf_data, recording};
 
-const READERS: [&str; 10] = [
+const READERS: [&str; 11] = [
     "script -yy",
     "script --json",
     "script -c",
