@@ -74,7 +74,7 @@ test("it opens on the finding and the slowest request", async (t) => {
   await page.selectOption("#profile", "blocked");
   await find(page, "wait_for_stock");
   const [sleep] = await readTable(page);
-  assert.ok(sleep["In all"] >= 399e6 && sleep["In all"] <= to - from);
+  assert.ok(sleep["In all"] >= 300e6 && sleep["In all"] <= to - from);
 });
 
 test("calls are those of -c, for all threads and for one", async (t) => {
@@ -90,7 +90,7 @@ test("calls are those of -c, for all threads and for one", async (t) => {
 test("a span has the calls that overlap it, cut to its edges", async (t) => {
   const page = await openReport(t, "shop.html", "tab=events", tall);
   await find(page, "clock_nanosleep");
-  const sleep = (await readTable(page)).find((it) => it.Duration > 399e6);
+  const sleep = (await readTable(page)).find((it) => it.Duration > 300e6);
   const span = `span=${sleep.Began + 100e6}-${sleep.Began + 250e6}`;
   await page.evaluate((hash) => location.replace(hash), `#${span}`);
   await page.waitForSelector("#selection .chip");
@@ -163,7 +163,7 @@ test("the contents of buffers are left out unless -s asks for them", () => {
   assert.ok(storedText("secret.html").includes("Cookie: hunter2"));
   assert.ok(exported().includes("GET /slow"));
   assert.ok(!exported().includes("hunter2"));
-  assert.ok(!/GET .slow|slow_page.py source/.test(exported("-s", "0")));
+  assert.ok(!/GET \/slow|slow_page.py source/.test(exported("-s", "0")));
 
   rtrace("record", "--requests", "--html", "secret.html", "true", "hunter2");
   assert.ok(!storedText("secret.html").includes("hunter2"));

@@ -17,7 +17,11 @@ fn outputs_that_cannot_work_are_refused_before_the_command_runs() {
             2,
             "same file",
         ),
-        (format!("-o {data} --html {page}/absent"), 1, "absent"),
+        (
+            format!("-o {data} --html {page}/absent"),
+            125,
+            "path for --html",
+        ),
     ] {
         run(&format!("record {options}"), &["touch", &ran]).refused(status, &[words]);
     }

@@ -1,6 +1,7 @@
 //! `rtrace record`: captures samples and other events into a file.
 
 pub mod flags;
+mod pictures;
 
 use std::{
     fs::File,
@@ -36,7 +37,7 @@ use rtrace_files::{
     recording::{CapturedDetail, Recorder},
     replay::Replay,
 };
-use rtrace_kernel::{launch::Launch, perf::Sampling, private_file};
+use rtrace_kernel::{launch::Launch, perf::Sampling};
 use rtrace_model::{
     Descriptors, Detail, Nanos, Record, RecordSink, Run, Tid, failure,
     failure::{Failure, warn},
@@ -323,7 +324,7 @@ fn conclude(
         reading::write_to(Some(svg), |out| Ok(flame::write_svg(&profile, title, out)?))?;
     }
     if let Some(html) = &options.html {
-        write_page(options, html, title)?;
+        pictures::write_page(options, html, title)?;
     }
     let shortfalls = outcome.shortfalls("a lower -F, or fewer kinds of event");
     tell_shortfalls(shortfalls, options.limits.fail_on_loss)?;
@@ -331,26 +332,6 @@ fn conclude(
         .stopped
         .as_ref()
         .map_or_else(failure::status, |_| status))
-}
-
-fn write_page(options: &RecordOptions, html: &Path, title: &str) -> Result<()> {
-    // A recording that keeps no data has no command lines, so the title must not have one.
-    let title = match options.what.kept_bytes() {
-        0 => options
-            .output
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy(),
-        _ => title.into(),
-    };
-    let file = Replay::open(&options.output, &Default::default(), !options.quiet)?;
-    let limit = options.what.string_limit;
-    let page = reading::Page::new(&file, Default::default(), title.into(), limit);
-    reading::write_to(Some(html), |out| {
-        let mut decoder = EventDecoder::new(file.run(), page.detail.clone(), page.sink(out));
-        file.feed_telling(&mut decoder, EventDecoder::cut_off)
-            .map(drop)
-    })
 }
 
 fn profiler(run: &Run) -> EventDecoder<FirstProfile> {
@@ -377,11 +358,7 @@ impl RecordingSink {
         targets: Targets,
         opened: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let pictures = [&options.flamegraph, &options.html].map(Option::as_deref);
-        for path in pictures.into_iter().filter_map(reading::file_path) {
-            private_file::create(path, true)?;
-            reading::check_not_input(Some(path), &options.output)?;
-        }
+        pictures::create_files(options)?;
         let file = recording::create(&options.output)?;
         opened(file.as_fd())?;
         let recorder = Recorder::new(file, &run, captured).map_err(|error| {
