@@ -55,6 +55,8 @@ pub struct Pipeline {
     /// The command, if it is followed from before its exec.
     launching: Option<Pid>,
     inspection: Option<Inspection>,
+    /// Whether frames are named from live memory. Faults are named from pinned files alone.
+    reads_processes: bool,
     names_faults: bool,
     suspended_tasks: bool,
     suspensions: bool,
@@ -107,12 +109,11 @@ impl Pipeline {
             );
         }
         // Even without stacks, a perf sample has an instruction address that needs a name.
-        let pins = (settings.stacks != StackCapture::None
+        let reads_processes = settings.stacks != StackCapture::None
             || settings.only_samples
             || settings.current_tasks
-            || settings.names_faults
-            || settings.user_probes.flag().is_some())
-        .then(Pins::default);
+            || settings.user_probes.flag().is_some();
+        let pins = (reads_processes || settings.names_faults).then(Pins::default);
         let debuginfod = Debuginfod::if_wanted(settings.debuginfod)?;
         let pid = command.as_deref().map(HeldCommand::pid);
         let mut opened = Engines::open(settings, targets, command.as_deref_mut(), pins.clone())?;
@@ -157,6 +158,7 @@ impl Pipeline {
             interpreters,
             launching: pid.filter(|_| is_followed),
             inspection: settings.inspection,
+            reads_processes,
             names_faults: settings.names_faults,
             suspended_tasks: settings.suspended_tasks,
             suspensions: settings.suspensions,
@@ -199,7 +201,7 @@ impl Pipeline {
     /// Lets decoding give way to other work, if `output` is a regular file. Stacks and inspections
     /// read the live processes, so a run with those never waits. ptrace would stop its target.
     pub fn allow_delay(&mut self, output: BorrowedFd<'_>) {
-        let can_wait = self.pins.is_none()
+        let can_wait = !self.reads_processes
             && self.inspection.is_none()
             && self.opened.engines.name() == Some(EngineName::Ebpf);
         let file = WatchableFile::of(output).filter(|_| can_wait);
