@@ -9,7 +9,7 @@ import { find, openReport, openTab } from "./report_page.js";
 
 const REDIS = `redis-server --port 0 --unixsocket redis.sock --save '' >/dev/null &
   until [ -S redis.sock ]; do sleep 0.1; done
-  redis-benchmark -s redis.sock -t set,get -c 4 --threads 2 -n "$0" -q >/dev/null; kill $!`;
+  redis-benchmark -s redis.sock -t set,get -c 4 -n "$0" -q >/dev/null; kill $!`;
 const FIND = `find /usr /usr /usr /usr /usr /usr /usr /usr -printf '%s\\n' | head -n "$0" >/dev/null`;
 
 /** Each load's shell script, and its flags. The script's argument sets how much it does. */

@@ -34,7 +34,7 @@ const MOST_STACKS: usize = 1_000_000;
 /// The page marks the times of this many losses.
 const MOST_LOSS_MARKS: usize = 10_000;
 
-pub struct HtmlReport<W> {
+pub struct HtmlReport<'a> {
     run: Run,
     settings: ReportSettings,
     evidence: Evidence,
@@ -48,7 +48,7 @@ pub struct HtmlReport<W> {
     rows: Rows,
     summing: Summing,
     loss_times: Vec<u64>,
-    out: W,
+    out: &'a mut dyn Write,
 }
 
 /// Allocations that are still to become rows. Each row says when and by whom it was made.
@@ -67,8 +67,8 @@ impl HeapTotals for HeapRows {
     }
 }
 
-impl<W: Write> HtmlReport<W> {
-    pub fn new(run: &Run, settings: ReportSettings, out: W) -> Self {
+impl<'a> HtmlReport<'a> {
+    pub fn new(run: &Run, settings: ReportSettings, out: &'a mut dyn Write) -> Self {
         let sources = settings.sources;
         let may_explain = sources.calls == CallCoverage::All
             && (sources.waits || !settings.lists_sources)
@@ -148,7 +148,7 @@ fn too_many(things: &str) -> Failure {
     .remedy("rtrace export --format html with --time or --pid")
 }
 
-impl<W: Write> EventSink for HtmlReport<W> {
+impl EventSink for HtmlReport<'_> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.evidence.observe(event);
         self.objects.observe(event);
@@ -192,8 +192,6 @@ impl<W: Write> EventSink for HtmlReport<W> {
         header["loss_times"] = json!(self.loss_times);
         header["objects"] = self.objects.names.iter().collect();
         let (rows, stacks) = (mem::take(&mut self.rows), self.stacks.tree());
-        document::write(&mut self.out, |data| {
-            packing::write(data, header, rows, stacks)
-        })
+        document::write(self.out, |data| packing::write(data, header, rows, stacks))
     }
 }

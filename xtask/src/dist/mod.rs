@@ -98,6 +98,7 @@ fn build(arch: Arch) -> Result<PathBuf> {
     flags.extend(binaries::hiding_folders()?);
     cargo
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env("CFLAGS", smaller_zstd())
         .run()?;
     let binary = shell::target().join(arch.target()).join("dist/rtrace");
     binaries::check_no_folders(&binary)?;
@@ -108,6 +109,16 @@ fn build(arch: Arch) -> Result<PathBuf> {
         "the binary has grown past {MAX_BINARY_BYTES} bytes"
     );
     Ok(binary)
+}
+
+/// C flags that leave out of zstd the compressors of levels above 1, and the decoders of formats
+/// from before zstd 0.8. rtrace uses neither, and they take 0.5 MB.
+fn smaller_zstd() -> String {
+    let unused = [
+        "DFAST", "GREEDY", "LAZY", "LAZY2", "BTLAZY2", "BTOPT", "BTULTRA",
+    ];
+    let excluded = unused.map(|it| format!("-DZSTD_EXCLUDE_{it}_BLOCK_COMPRESSOR"));
+    format!("-UZSTD_LEGACY_SUPPORT {}", excluded.join(" "))
 }
 
 /// Fills `tree` with the files to install, laid out as under /usr or /usr/local.

@@ -64,7 +64,7 @@ impl Page {
             has_names: self.settings.has_names,
             ..RequestSettings::default()
         };
-        let report = HtmlReport::new(&self.run, self.settings, out);
+        let report: Box<dyn EventSink> = Box::new(HtmlReport::new(&self.run, self.settings, out));
         // Pairing requests needs every syscall, so the selection comes after it.
         let report = Selected::new(self.selection, report);
         match has_all_calls {
