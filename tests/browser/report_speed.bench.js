@@ -65,8 +65,9 @@ async function measure(t, script, flags, amount) {
 
 for (const [name, script, flags] of LOADS) {
   test(name, async (t) => {
-    const small = await measure(t, script, flags, 10);
+    // The trial comes first, since it also starts the browser.
     const trial = await measure(t, script, flags, 20_000);
+    const small = await measure(t, script, flags, 10);
     const amount = Math.round((20_000 * 1e6) / (trial.events - small.events));
     const large = await measure(t, script, flags, amount);
     t.diagnostic(`${large.events} events, ${large.megabytes.toFixed(1)} MB`);

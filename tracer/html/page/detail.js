@@ -81,7 +81,7 @@ function facts(trace, row) {
 function stack(trace, leaf) {
   if (!leaf) {
     const hint = "This event has no stack. rtrace record -g records stacks.";
-    return element("p", "hint", hint);
+    return trace.header.lacks_stacks && element("p", "hint", hint);
   }
   const list = element("ol", "stack");
   for (let node = leaf; node; node = trace.caller[node]) {

@@ -28,6 +28,7 @@ import { bytes, duration, number } from "#words";
  * @property {{type: string, text: string, remedy: string | null}[]} losses
  * @property {number[]} loss_times
  * @property {string[]} notices
+ * @property {boolean} lacks_stacks Only samples have stacks.
  * @property {boolean} has_buffers
  * @property {string | null} narrowed_by The flag that left out some threads or events.
  * @property {string | null} cut_by The flag that left out part of a thread's events.

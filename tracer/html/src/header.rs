@@ -58,6 +58,7 @@ pub fn about(run: &Run, settings: &ReportSettings, evidence: &Evidence, end: Nan
         "lacks": Map::from_iter(lacks),
         "losses": Vec::from_iter(losses),
         "notices": Vec::from_iter(notices.iter().map(|it| printable(&it.to_string()))),
+        "lacks_stacks": !settings.sources.stacks,
         "has_buffers": settings.has_buffers,
         "narrowed_by": settings.narrowed_by,
         "cut_by": settings.cut_by,
