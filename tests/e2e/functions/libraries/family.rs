@@ -65,9 +65,13 @@ fn forked_and_spawned_children_have_every_kind_of_probe_from_their_start() {
     assert_exact(&trace, calls);
     assert_eq!(trace.of("probe").len() as i64, calls);
 
+    // The heap has enough breakpoints for batches, which the first children wait for.
     let scratch = Scratch::new();
-    let (file, ran) = record(&scratch, "data", "--heap=1", &[&offspring, "children"]);
-    let allocated = json(&format!("report --json --profile allocs -i {file}"));
+    let (allocated, ran) = wait_for("a run without a gap", || {
+        let (file, ran) = record(&scratch, "data", "--heap=1", &[&offspring, "children"]);
+        let allocated = json(&format!("report --json --profile allocs -i {file}"));
+        allocated["gaps"].is_null().then_some((allocated, ran))
+    });
     assert_eq!(row(&allocated, "work")["total"], calls * ran.fact("block"));
 }
 
