@@ -5,6 +5,7 @@ use crate::binaries::{Arch, Suite};
 use crate::install;
 use crate::shell::Run;
 use anyhow::{Context, Result, bail};
+use std::ffi::OsString;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -22,6 +23,7 @@ const PANICS: &str = "panic=-1 oops=panic panic_on_warn=1 softlockup_panic=1 hun
 
 pub struct Guest {
     pub kernel: Kernel,
+    emulator: Vec<OsString>,
     folder: TempDir,
     pub cpus: u8,
     /// The time limit. A guest that runs for longer is considered hung.
@@ -57,13 +59,10 @@ impl Guest {
     }
 
     fn with(kernel: Kernel, user_space: &[&str]) -> Result<Self> {
-        let qemu = match kernel.arch() {
-            Arch::X86_64 => "qemu-system-x86",
-            Arch::Arm64 => "qemu-system-arm",
-        };
-        install::debian(&["cpio", qemu])?;
+        install::debian(&["cpio"])?;
         let guest = Self {
             kernel,
+            emulator: packages::qemu(kernel.arch())?,
             cpus: 2,
             minutes: 40,
             boot_options: "",
@@ -165,7 +164,7 @@ impl Guest {
         };
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", &format!("{}m", self.minutes)])
-            .arg(format!("qemu-system-{}", self.kernel.arch().name()))
+            .args(&self.emulator)
             .args(machine)
             .args(cpus)
             .args(["-m", "2G", "-no-reboot"])

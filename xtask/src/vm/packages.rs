@@ -1,9 +1,11 @@
-//! A guest's kernel and user space, unpacked from Debian's packages into the cache.
+//! A guest's kernel, user space and emulator, unpacked from Debian's packages into the cache.
 
 use super::Kernel;
 use crate::binaries::Arch;
+use crate::install;
 use crate::shell::{self, Run};
 use anyhow::{Context, Result};
+use std::ffi::OsString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -81,6 +83,30 @@ pub fn user_space(arch: Arch, packages: &[&str]) -> Result<PathBuf> {
             Ok(())
         },
     )
+}
+
+/// The command line that starts QEMU for this architecture.
+///
+/// Debian 12's QEMU 7.2 corrupts the flags at `cmpxchg16b`, which now and then panics an x86-64
+/// kernel. So that one comes from the backports, and uses the older package's libraries and BIOS.
+pub fn qemu(arch: Arch) -> Result<Vec<OsString>> {
+    if arch == Arch::Arm64 {
+        install::debian(&["qemu-system-arm"])?;
+        return Ok(vec!["qemu-system-aarch64".into()]);
+    }
+    install::debian(&["qemu-system-x86", "libaio1"])?;
+    let folder = shell::cached("qemu-backport", |folder| {
+        let mut apt = Apt::new(Arch::HOST)?;
+        apt.use_only_suite("bookworm-backports")?;
+        apt.unpack(&["qemu-system-x86", "qemu-system-data"], folder)
+    })?;
+    Ok(vec![
+        folder.join("usr/bin/qemu-system-x86_64").into(),
+        "-L".into(),
+        folder.join("usr/share/qemu").into(),
+        "-L".into(),
+        "/usr/share/seabios".into(),
+    ])
 }
 
 /// apt with the machine's sources but a state folder of its own, so it needs no root and works for
