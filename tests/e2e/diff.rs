@@ -6,7 +6,7 @@ mod host {
     use serde_json::{Value, json};
 
     use crate::harness::{Scratch, line_with, run};
-    use crate::recording::json;
+    use crate::recording::{json, record};
 
     #[test]
     fn the_planted_fault_comes_first_and_two_good_runs_do_not_differ() {
@@ -65,5 +65,20 @@ mod host {
         fs::remove_file(&config).unwrap();
         let missing = json!(["openat", config, "ENOENT"]);
         assert_eq!(failure(first(record("missing", ""))), missing);
+    }
+
+    #[test]
+    fn a_file_does_not_differ_because_its_two_readers_take_turns() {
+        let scratch = Scratch::new();
+        let config = scratch.write("app.conf", "workers=4");
+        let script = "import os, sys
+readers = [os.open(sys.argv[1], os.O_RDONLY) for _ in range(2)]
+for turn in sys.argv[2]: os.read(readers[int(turn)], 4)";
+        let [one, other] = ["0011", "0101"].map(|turns| {
+            let words = ["python3", "-S", "-c", script, &config, turns];
+            record(&scratch, turns, "--no-samples --syscalls", &words).0
+        });
+        let diff = json(&format!("diff --json {one} {other}"));
+        assert_eq!(diff["contents"], json!([]), "{diff}");
     }
 }

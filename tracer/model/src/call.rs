@@ -2,7 +2,7 @@
 
 use rtrace_ebpf::plan::is_error;
 
-use super::{Abi, Content, Errno, Fd, Node, OpenFile, Span, Value, Values};
+use super::{Abi, Content, Errno, Fd, Group, Node, OpenFile, Span, Value, Values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
@@ -58,6 +58,17 @@ impl<'a> Call<'a> {
     pub fn errno(&self) -> Option<Errno> {
         let failure = self.result.filter(|&result| is_error(result));
         failure.map(|result| Errno(-result as u16))
+    }
+
+    /// The first number called `key` among the arguments and their members.
+    pub fn number_of(&self, key: &str) -> Option<u64> {
+        let nodes = self.args.nodes.iter();
+        let mut nodes = nodes.skip_while(|node| node.name.key != key);
+        let node = nodes.find(|node| !matches!(node.value, Value::Open(Group::Boxed)))?;
+        match node.value {
+            Value::Number(number, _) => Some(number),
+            _ => None,
+        }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = NamedPath<'a>> + use<'a> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::paths::Occasion;
 use crate::touched::{
-    calls::{number, open_flags},
+    calls::open_flags,
     names::{is_regular, path_of},
 };
 use rtrace_model::{Call, Content, OpenFile, Value};
@@ -24,6 +24,8 @@ pub struct SeenFile {
     pub opened: Occasion,
     /// The file's position is at the end of `start`, as far as the recording shows.
     is_in_step: bool,
+    /// The file has been opened again, so only its first read is known to be at the start.
+    has_other_positions: bool,
 }
 
 #[derive(Default)]
@@ -54,8 +56,8 @@ impl Contents {
             self.bytes += 32;
             self.places.insert(identity(&file), None);
         } else if self.places.contains_key(&identity(&file)) {
-            // Two descriptors have two positions, unless the first was never read from.
             let seen = self.seen(&file)?;
+            seen.has_other_positions = true;
             seen.is_in_step &= seen.start.is_empty();
         } else {
             let typed = call.paths().next()?.bytes.to_vec();
@@ -69,6 +71,7 @@ impl Contents {
                 start: Vec::new(),
                 opened,
                 is_in_step: true,
+                has_other_positions: false,
             });
         }
         Some(())
@@ -93,7 +96,7 @@ impl Contents {
             let Some(seen) = self.seen(&file).filter(|it| it.is_in_step) else {
                 continue;
             };
-            let is_first = seen.start.is_empty() && number(call, "offset") == Some(0);
+            let is_first = seen.start.is_empty() && call.number_of("offset") == Some(0);
             match (call.name, captured) {
                 ("lseek", _) => seen.is_in_step = result == seen.start.len(),
                 ("read" | "readv" | "pread64", Some(bytes))
@@ -101,7 +104,9 @@ impl Contents {
                 {
                     let bytes = &bytes[..bytes.len().min(result)];
                     seen.start.extend_from_slice(bytes);
-                    seen.is_in_step = bytes.len() == result && call.name != "pread64";
+                    seen.is_in_step = bytes.len() == result
+                        && call.name != "pread64"
+                        && !seen.has_other_positions;
                     self.bytes += bytes.len();
                 }
                 _ => seen.is_in_step = false,
