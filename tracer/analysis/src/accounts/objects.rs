@@ -1,6 +1,6 @@
 //! Finds the object that a blocked syscall was waiting on: a lock, a child, a path or a file.
 
-use rtrace_model::{Call, Mapping, Stack, Syscall, Task, Tid, Value, WaitObject};
+use rtrace_model::{Call, Mapping, Stack, Syscall, Task, Tid, WaitObject};
 
 /// glibc, musl and Rust all mark a mutex that has waiters with this value.
 const CONTENDED: u64 = 2;
@@ -13,14 +13,6 @@ pub fn of_call(
     is_sibling: impl Fn(Tid) -> bool,
 ) -> WaitObject {
     let call = &syscall.call;
-    let number = |key| {
-        let node = call.args.nodes.iter().find(|node| node.name.key == key)?;
-        if let Value::Number(number, _) = node.value {
-            Some(number)
-        } else {
-            None
-        }
-    };
     // A condition variable's futex word can be 2 as well. glibc waits on those with
     // FUTEX_WAIT_BITSET and a timeout or the real-time clock.
     let is_like_condition = || {
@@ -33,19 +25,25 @@ pub fn of_call(
     };
     let is_shared = syscall.registers[1] as i32 & libc::FUTEX_PRIVATE_FLAG == 0;
     match call.name {
-        "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
-            // The operations on priority-inheritance locks take no value.
-            (Some(address), None) => WaitObject::Lock(address),
-            (Some(address), Some(CONTENDED)) if !is_like_condition() => WaitObject::Lock(address),
-            (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
-                WaitObject::Lock(address)
+        "futex" | "futex_time64" | "futex_wait" => {
+            match (call.number_of("uaddr"), call.number_of("val")) {
+                // The operations on priority-inheritance locks take no value.
+                (Some(address), None) => WaitObject::Lock(address),
+                (Some(address), Some(CONTENDED)) if !is_like_condition() => {
+                    WaitObject::Lock(address)
+                }
+                (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
+                    WaitObject::Lock(address)
+                }
+                // Joining a thread waits on a shared futex whose word holds the thread's tid.
+                (_, Some(tid))
+                    if is_shared && task.inner.is_none() && is_sibling(Tid(tid as u32)) =>
+                {
+                    WaitObject::Child(Some(Tid(tid as u32)))
+                }
+                (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
             }
-            // Joining a thread waits on a shared futex whose word holds the thread's tid.
-            (_, Some(tid)) if is_shared && task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
-                WaitObject::Child(Some(Tid(tid as u32)))
-            }
-            (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
-        },
+        }
         "wait4" | "waitpid" | "vfork" | "clone" | "clone3" => {
             // The result is a pid in the task's own namespace, so it is usable only if that is
             // ours.

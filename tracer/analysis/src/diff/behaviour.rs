@@ -13,7 +13,7 @@ use crate::{
     sockets::FdOperation,
     touched::{
         addresses::{Address, pending_error},
-        calls::{FileCall, lasting_error, number, open_flags},
+        calls::{FileCall, lasting_error, open_flags},
         names::path_of,
     },
 };
@@ -142,7 +142,7 @@ impl Behaviour {
         );
         let flags = if is_open { open_flags(call) } else { 0 };
         let is_exclusive = kind == FileCall::MakeFolder || flags & libc::O_EXCL != 0;
-        if is_exclusive && number(call, "mode").is_some_and(|mode| mode & 0o077 == 0) {
+        if is_exclusive && call.number_of("mode").is_some_and(|mode| mode & 0o077 == 0) {
             self.names.history_mut(first.bytes).is_private = true;
         }
         if call.errno().is_some() {

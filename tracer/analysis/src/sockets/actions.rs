@@ -1,7 +1,7 @@
 //! What a finished syscall did to a connection.
 
-use super::operation::{FdOperation, IoForm};
-use rtrace_model::{Call, Descriptor, Fd, OpenFile, RequestRole, Value};
+use super::operation::{FdOperation, IoForm, receive_flags};
+use rtrace_model::{Call, Descriptor, Fd, OpenFile, RequestRole};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum SocketAction {
@@ -52,7 +52,7 @@ pub fn socket_uses<'a>(call: &Call<'a>) -> [Option<SocketUse<'a>>; 2] {
         FdOperation::Read(IoForm::Message | IoForm::Batch) => {
             // These flags leave the stream's bytes unread.
             const ASIDE: i32 = libc::MSG_PEEK | libc::MSG_ERRQUEUE | libc::MSG_OOB;
-            moved(false).filter(|_| number(call, "flags") as i32 & ASIDE == 0)
+            moved(false).filter(|_| receive_flags(call) & ASIDE == 0)
         }
         FdOperation::Read(_) => moved(false),
         FdOperation::Write(_) | FdOperation::SendFile => moved(true),
@@ -62,26 +62,18 @@ pub fn socket_uses<'a>(call: &Call<'a>) -> [Option<SocketUse<'a>>; 2] {
         FdOperation::Connect if has_worked || call.result == Some((-libc::EINPROGRESS).into()) => {
             Some(SocketAction::Opened(Some(RequestRole::Client)))
         }
-        FdOperation::Shutdown if has_worked && number(call, "how") != libc::SHUT_RD as u64 => {
+        FdOperation::Shutdown
+            if has_worked
+                && call
+                    .number_of("how")
+                    .is_some_and(|it| it != libc::SHUT_RD as u64) =>
+        {
             Some(SocketAction::ShutDown)
         }
         FdOperation::Close => Some(SocketAction::Closed),
         _ => None,
     };
     [nth(0, first), None]
-}
-
-fn number(call: &Call<'_>, key: &str) -> u64 {
-    match call
-        .args
-        .nodes
-        .iter()
-        .rfind(|node| node.name.key == key)
-        .map(|node| node.value)
-    {
-        Some(Value::Number(number, _)) => number,
-        _ => 0,
-    }
 }
 
 /// Whether the socket can carry requests.

@@ -14,7 +14,7 @@ mod uses;
 
 pub use self::{
     actions::{SocketAction, SocketUse, socket_uses},
-    operation::{FdOperation, IoForm, is_epoll, is_poll, is_poll_name},
+    operation::{FdOperation, IoForm, is_epoll, is_peek, is_poll, is_poll_name},
     polls::{PollScope, PollTarget, PollTargets, ready_descriptors},
     ports::{ListeningPorts, is_listener},
     table::{Connection, Sockets},

@@ -1,6 +1,6 @@
 //! Classifies syscalls by what they do to their file descriptors.
 
-use rtrace_model::Call;
+use rtrace_model::{Call, Value};
 
 /// What a syscall does. "First" and "second" refer to the order of `Call::descriptors`, which gives
 /// the arguments and then the result.
@@ -115,4 +115,19 @@ pub fn is_poll_name(name: &str) -> bool {
                 | "pselect6"
                 | "pselect6_time64"
         )
+}
+
+/// The `MSG_` flags of a syscall that receives messages. They follow the messages, whose contents
+/// can have flags of their own.
+pub(super) fn receive_flags(call: &Call<'_>) -> i32 {
+    let node = call.args.nodes.iter().rfind(|it| it.name.key == "flags");
+    match node.map(|it| it.value) {
+        Some(Value::Number(flags, _)) => flags as i32,
+        _ => 0,
+    }
+}
+
+/// Whether a syscall that receives messages leaves them to be read again.
+pub fn is_peek(call: &Call<'_>) -> bool {
+    receive_flags(call) & libc::MSG_PEEK != 0
 }

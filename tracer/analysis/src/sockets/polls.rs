@@ -136,19 +136,6 @@ impl EpollInstance {
     }
 }
 
-pub(super) fn number(call: &Call<'_>, key: &str) -> Option<u64> {
-    match call
-        .args
-        .nodes
-        .iter()
-        .find(|node| node.name.key == key)?
-        .value
-    {
-        Value::Number(number, _) => Some(number),
-        _ => None,
-    }
-}
-
 impl PollTargets {
     /// Call this for every event, before asking anything about that event.
     pub fn observe(&mut self, event: &Event<'_>) {
@@ -219,7 +206,7 @@ impl PollTargets {
             }
             "epoll_ctl" if call.result == Some(0) => {
                 let watched = descriptors.next()?;
-                match number(call, "data").zip(watched.file) {
+                match call.number_of("data").zip(watched.file) {
                     Some((data, file)) => {
                         self.register(task.pid, first.fd, watched.fd, data, file.identity())
                     }
@@ -318,7 +305,7 @@ impl PollTargets {
     pub fn of<'a>(&'a self, pid: Pid, call: &Call<'a>) -> Option<PollTarget<'a>> {
         if is_epoll(call) {
             let (process, instance) = self.polled_by(pid, call)?;
-            let file = match number(call, "data").filter(|_| call.result > Some(0)) {
+            let file = match call.number_of("data").filter(|_| call.result > Some(0)) {
                 Some(data) => process.file_with(instance, data),
                 None if instance.is_whole && instance.by_fd.len() == 1 => {
                     process.file(*instance.by_fd.keys().next()?)

@@ -1,9 +1,6 @@
 //! Which of a syscall's descriptors its time and its bytes are counted under.
 
-use super::{
-    operation::{FdOperation, IoForm},
-    polls::number,
-};
+use super::operation::{FdOperation, IoForm, is_peek};
 use rtrace_model::{Call, Value};
 
 /// How a syscall's use of one of its descriptors is counted.
@@ -19,10 +16,9 @@ pub enum DescriptorUse {
 /// The use of each of the syscall's descriptors, in the order of [`Call::descriptors`].
 pub fn descriptor_uses(call: &Call<'_>) -> &'static [DescriptorUse] {
     use DescriptorUse::{Base, Other, Read, Write};
-    let is_peek = || number(call, "flags").is_some_and(|it| it as i32 & libc::MSG_PEEK != 0);
     match FdOperation::of(call.name) {
         // A later call reads the same bytes.
-        Some(FdOperation::Read(IoForm::Message)) if is_peek() => &[Other],
+        Some(FdOperation::Read(IoForm::Message)) if is_peek(call) => &[Other],
         // A batch returns a number of messages, so its bytes are not counted.
         Some(FdOperation::Read(form)) if form != IoForm::Batch => &[Read],
         Some(FdOperation::Write(form)) if form != IoForm::Batch => &[Write],

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::calls::number;
 use rtrace_model::{Call, Content, Errno, OpenFile, Value};
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -27,7 +26,7 @@ impl Address {
                 ("sun_path", _) => return Some(Self::Unix(bytes.into())),
                 _ => return None,
             };
-            let port = number(call, port)? as u16;
+            let port = call.number_of(port)? as u16;
             Some(Self::Internet((ip.to_canonical(), port).into()))
         })
     }
@@ -55,6 +54,6 @@ impl Address {
 /// If the call asked for a socket's pending error, the answer. `Some(None)` means that it has none.
 pub fn pending_error(call: &Call<'_>) -> Option<Option<Errno>> {
     let is_answer = call.name == "getsockopt" && call.result == Some(0);
-    let error = number(call, "error").filter(|_| is_answer)?;
+    let error = call.number_of("error").filter(|_| is_answer)?;
     Some((error != 0).then_some(Errno(error as u16)))
 }

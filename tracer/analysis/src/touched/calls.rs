@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use memchr::memmem::{self, Finder};
 
 use crate::sockets::FdOperation;
-use rtrace_model::{Call, Errno, Group, Value};
+use rtrace_model::{Call, Errno};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum FileCall {
@@ -84,22 +84,11 @@ pub fn needs_call(name: Option<&str>) -> bool {
     name.is_some_and(|name| name == "socketcall" || FileCall::of(name).is_some())
 }
 
-/// The first number called `key` among the arguments and their members.
-pub fn number(call: &Call<'_>, key: &str) -> Option<u64> {
-    let nodes = call.args.nodes.iter();
-    let mut nodes = nodes.skip_while(|node| node.name.key != key);
-    let node = nodes.find(|node| !matches!(node.value, Value::Open(Group::Boxed)))?;
-    match node.value {
-        Value::Number(number, _) => Some(number),
-        _ => None,
-    }
-}
-
 /// The `O_` flags of an open. Those that this crate tests have one value on every ABI.
 pub fn open_flags(call: &Call<'_>) -> i32 {
     match call.name {
         "creat" => libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC,
-        _ => number(call, "flags").unwrap_or(0) as i32,
+        _ => call.number_of("flags").unwrap_or(0) as i32,
     }
 }
 

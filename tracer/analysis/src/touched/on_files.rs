@@ -2,7 +2,7 @@
 
 use super::{
     answer::FoundNames,
-    calls::{FileCall, is_absence, lasting_error, number, open_flags},
+    calls::{FileCall, is_absence, lasting_error, open_flags},
     file::Actions,
     files::FileTable,
     names::{Origins, is_folder, is_regular, path_of, split},
@@ -34,7 +34,7 @@ impl FileUpdate<'_> {
             self.fail(kind, is_open);
             return Some(());
         }
-        let flags = || number(call, "flags").unwrap_or(0);
+        let flags = || call.number_of("flags").unwrap_or(0);
         match kind {
             _ if is_open => self.open()?,
             FileCall::LookUp => self.look_up(),
@@ -63,7 +63,8 @@ impl FileUpdate<'_> {
             FileCall::SetAttributes => self.change(Actions::ATTRIBUTES)?,
             FileCall::Map => {
                 let is_shared = flags() as i32 & libc::MAP_SHARED != 0;
-                let is_writable = number(call, "prot").unwrap_or(0) as i32 & libc::PROT_WRITE != 0;
+                let is_writable =
+                    call.number_of("prot").unwrap_or(0) as i32 & libc::PROT_WRITE != 0;
                 let action = match is_shared && is_writable {
                     true => Actions::MAPPED_WRITABLE,
                     false => Actions::MAPPED,
@@ -86,7 +87,7 @@ impl FileUpdate<'_> {
 
     fn is_clone(&self) -> bool {
         let request = self.call.args.nodes.get(1).map(|node| node.name.key);
-        let request = request.and_then(|key| number(self.call, key));
+        let request = request.and_then(|key| self.call.number_of(key));
         request.is_some_and(|it| CLONES.contains(&it))
     }
 

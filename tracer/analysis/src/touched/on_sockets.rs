@@ -2,11 +2,11 @@
 
 use super::{
     addresses::{Address, pending_error},
-    calls::{FileCall, lasting_error, number},
+    calls::{FileCall, lasting_error},
     peers::{Peer, PeerTable, TouchedPeer, protocol},
     usage::{Budget, ErrorCount},
 };
-use crate::sockets::{FdOperation, IoForm};
+use crate::sockets::{FdOperation, IoForm, is_peek};
 use rtrace_model::{Call, Errno, OpenFile, Value};
 
 /// One syscall, and the tables that it changes.
@@ -92,9 +92,8 @@ impl SocketUpdate<'_> {
             Some(error) => return self.fail(&peer, call.known_as?, error),
             None => {}
         }
-        let flags = number(call, "flags").filter(|_| has_flags && !is_write);
         let bytes = match form {
-            _ if flags.unwrap_or(0) as i32 & libc::MSG_PEEK != 0 => 0,
+            _ if has_flags && !is_write && is_peek(call) => 0,
             IoForm::Batch => batch_bytes(call),
             _ => call.result?.unsigned_abs(),
         };

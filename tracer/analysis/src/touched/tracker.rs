@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     addresses::Address,
     answer::{FoundNames, LeftOpen, Omissions, Touched, TouchedProgram},
-    calls::{FileCall, is_absence, lasting_error, number},
+    calls::{FileCall, is_absence, lasting_error},
     descriptors::{DescriptorTables, Opened, Subject},
     file::Actions,
     files::FileTable,
@@ -193,9 +193,9 @@ impl TouchTracker {
             }
             FileCall::Exec => self.exec(pid, call),
             FileCall::CloseRange if call.errno().is_none() => {
-                let only_marks = number(call, "flags").unwrap_or(0) & 4 != 0;
+                let only_marks = call.number_of("flags").unwrap_or(0) & 4 != 0;
                 if let (Some(first), Some(last), false) =
-                    (number(call, "first"), number(call, "last"), only_marks)
+                    (call.number_of("first"), call.number_of("last"), only_marks)
                 {
                     self.descriptors.close_range(pid, first..=last, event.began);
                 }
