@@ -197,3 +197,30 @@ test("it says what was not recorded, and what was lost", async (t) => {
   const cut = await openReport(t, "cut.html");
   assert.match(await cut.innerText("#warnings"), /lost the rest/);
 });
+
+test("an injected failure is marked as one", async (t) => {
+  const fault = ["--syscalls", "--fault", "mkdir,mkdirat:error=ENOSPC"];
+  const files = ["-o", "fault.data", "--html", "fault.html"];
+  rtrace("record", fault, files, "sh", "-c", "mkdir made; true");
+  const page = await openReport(t, "fault.html", "tab=events");
+  await find(page, "ENOSPC");
+  assert.match(await page.innerText("[role=grid]"), /mkdir.*\(INJECTED\)/);
+});
+
+test("a thread whose waits were lost is not shown as running", async (t) => {
+  // The command stops rtrace, and overflows the rings with short sleeps before a long one.
+  const script = `import os, signal, time
+for _ in range(40): time.sleep(0.01)
+os.kill(os.getppid(), signal.SIGSTOP)
+for _ in range(5000): time.sleep(0.00001)
+time.sleep(2)
+os.kill(os.getppid(), signal.SIGCONT)
+time.sleep(0.5)`;
+  const options = ["--no-samples", "--sched", "--buffer", "64K"];
+  const files = ["-o", "lost.data", "--html", "lost.html"];
+  rtrace("record", options, files, "/usr/bin/python3", "-c", script);
+  const page = await openReport(t, "lost.html");
+  assert.match(await page.innerText("#warnings"), /lost \d+ sched/);
+  const asleep = await pixelsOf(page, "asleep");
+  assert.ok(asleep > 0 && (await pixelsOf(page, "running")) < asleep);
+});

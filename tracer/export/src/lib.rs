@@ -5,6 +5,7 @@
 pub mod firefox;
 pub mod flame;
 pub mod lives;
+pub mod lost_waits;
 mod marks;
 mod palette;
 pub mod perf_script;

@@ -1,6 +1,6 @@
 // Sorts each thread's events into the tracks of its lane, and puts the lanes in order.
 
-import { Coverage, Spans } from "#tracks";
+import { Coverage, firstAtLeast, Spans } from "#tracks";
 
 /** @import { Trace } from "#trace" */
 
@@ -38,8 +38,10 @@ export class Lane {
     stuck: coverages(),
     asleep: coverages(),
   };
+  /** The periods in which the thread may have been in a lost wait. */
+  doubts = new Coverage();
   height = 0;
-  /** The time on a CPU, or undefined if the recording does not show it. */
+  /** The time on a CPU outside the doubts, or undefined if the recording does not show it. */
   cpu = /** @type {number | undefined} */ (undefined);
 
   /**
@@ -97,16 +99,35 @@ export class Lane {
         ready[0].add(began[row] + value[row], ended[row]);
       }
     }
-    if (showsRunning(this.trace)) {
-      const all = [...ready, ...stuck, ...asleep];
-      const off = all.reduce((sum, it) => sum + it.total, 0);
-      this.cpu = Math.max(this.span[1] - this.span[0] - off, 0);
+    if (!showsRunning(this.trace)) return;
+    this.#findDoubts();
+    const all = [...ready, ...stuck, ...asleep];
+    /** @type {(from: number, to: number) => number} */
+    const between = (from, to) =>
+      all.reduce((rest, it) => rest - it.until(to) + it.until(from), to - from);
+    const { began: starts, ended: ends } = this.doubts;
+    const doubted = starts.reduce((sum, at, index) => sum + between(at, ends[index]), 0);
+    this.cpu = Math.max(between(...this.span) - doubted, 0);
+  }
+
+  /** A lost wait can fill all the time between the recorded waits on either side of the loss. */
+  #findDoubts() {
+    const waits = this.tracks.find((it) => it.isStates)?.spans;
+    const [periods, [born, gone]] = [this.trace.header.lost_waits, this.span];
+    let known = born;
+    for (const [from, to] of periods) {
+      if (!waits || from >= gone) break;
+      if (to <= known) continue;
+      const { began, reach } = waits;
+      const start = Math.max(reach[firstAtLeast(reach, from) - 1] ?? born, known);
+      known = Math.min(began[firstAtLeast(began, to)] ?? gone, gone);
+      this.doubts.add(start, known);
     }
   }
 }
 
 /**
- * Whether a thread that is not in a wait is known to be running.
+ * Whether a thread that is not in a wait is known to be running, apart from its lane's doubts.
  * @param {Trace} trace
  */
 export const showsRunning = ({ header }) => !header.lacks.waits && !header.cut_by;

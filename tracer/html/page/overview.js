@@ -56,7 +56,7 @@ function eventCounts({ began, count, end, length }) {
  */
 export function showOverview(store, lanes) {
   const { trace } = store;
-  const isCpu = showsRunning(trace);
+  const isCpu = showsRunning(trace) && trace.header.lost_waits.length === 0;
   const bins = isCpu ? running(trace, lanes) : eventCounts(trace);
   const most = Math.max(...bins, isCpu ? 1 : 0);
   const title = isCpu ? `CPUs in use, up to ${most.toFixed(1)}` : "Events";

@@ -114,7 +114,8 @@ export class Painter {
   #label(lane, top) {
     const { surface } = this;
     const { pid, tid, brief } = this.trace.header.threads[lane.thread];
-    const cpu = lane.cpu === undefined ? "" : `${duration(lane.cpu)} CPU`;
+    const least = lane.doubts.total > 0 ? "≥ " : "";
+    const cpu = lane.cpu === undefined ? "" : `${least}${duration(lane.cpu)} CPU`;
     const right = LABELS - 8 - surface.pen.measureText(cpu).width;
     surface.write("faint", cpu, right, top + 10, LABELS);
     const under = pid === tid ? brief : `a thread of ${pid}`;
@@ -186,6 +187,8 @@ export class Painter {
     states.reverse();
     const [born, gone] = lane.span.map((time) => (time - from) / step);
     const isKnown = showsRunning(this.trace);
+    const doubts = new Float64Array(width);
+    lane.doubts.spread(doubts, from, step);
     const end = Math.min(Math.ceil(gone), width);
     for (let x = Math.max(Math.floor(born), 0); x < end; x++) {
       const alive = Math.min(gone, x + 1) - Math.max(born, x) || 1;
@@ -196,7 +199,7 @@ export class Painter {
         if (next > y) this.#pixels.fill(name, x, x + 1, y, next);
         y = Math.max(y, next);
       }
-      if (isKnown) this.#pixels.fill("running", x, x + 1, y, top + height);
+      if (isKnown && doubts[x] === 0) this.#pixels.fill("running", x, x + 1, y, top + height);
     }
     /** @type {(row: number, left: number, right: number) => void} */
     const wide = (row, left, right) => {

@@ -50,7 +50,7 @@ function entry(figure, text, action, more = "") {
 /** What makes the page show less than happened. @param {Trace} trace */
 function warnings({ header, events }) {
   const all = header.losses.map(({ type, text, remedy }) => {
-    const effect = type === "sched" ? ". A lost wait is drawn as running" : "";
+    const effect = type === "sched" ? ". A state is blank where a wait may be missing" : "";
     return `rtrace ${text}${effect}${remedy ? `. Try ${remedy}` : ""}.`;
   });
   if (header.slot) {

@@ -27,6 +27,7 @@ import { bytes, duration, number } from "#words";
  * @property {Partial<Record<Source, [string, string]>>} lacks What is missing, and how to record it.
  * @property {{type: string, text: string, remedy: string | null}[]} losses
  * @property {number[]} loss_times
+ * @property {[number, number][]} lost_waits The periods in which a lost wait may have ended.
  * @property {string[]} notices
  * @property {boolean} lacks_stacks Only samples have stacks.
  * @property {boolean} has_buffers

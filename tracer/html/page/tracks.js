@@ -132,22 +132,30 @@ export class Coverage {
   }
 
   /**
+   * The state's time before `time`.
+   * @param {number} time
+   * @param {number} next The first interval that does not end before it.
+   */
+  until(time, next = firstAtLeast(this.ended, time)) {
+    const { began, ended, before } = this;
+    if (!(began[next] < time)) return before[next];
+    const part = (time - began[next]) / (ended[next] - began[next]);
+    return before[next] + part * (before[next + 1] - before[next]);
+  }
+
+  /**
    * Adds the state's share of each pixel to `shares`.
    * @param {Float64Array} shares
    * @param {number} from
    * @param {number} step
    */
   spread(shares, from, step) {
-    const { began, ended, before } = this;
-    if (began.length === 0) return;
+    const { ended } = this;
+    if (ended.length === 0) return;
     for (let x = 0, next = 0, previous = 0; x <= shares.length; x++) {
       const time = from + x * step;
       if (ended[next] < time) next = firstAtLeast(ended, time, next);
-      let sum = before[next];
-      if (began[next] < time) {
-        const part = (time - began[next]) / (ended[next] - began[next]);
-        sum += part * (before[next + 1] - sum);
-      }
+      const sum = this.until(time, next);
       if (x > 0) shares[x - 1] += (sum - previous) / step;
       previous = sum;
     }

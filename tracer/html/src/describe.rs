@@ -4,9 +4,8 @@ use crate::rows::{Row, Rows, flag};
 use rtrace_analysis::touched::lasting_error;
 use rtrace_format::{
     account::words::request_name,
-    event::marks,
+    event::{marks, syscall_detail},
     event_words::EventWords,
-    value::text::{self, TextStyle},
 };
 use rtrace_model::{
     Abi, CallOutcome, Descriptors, Event, Function, FunctionEnding, Kind, Probe, ProbeField,
@@ -93,14 +92,11 @@ impl Describer {
         true
     }
 
-    fn syscall(&self, Syscall { call, .. }: &Syscall<'_>) -> (String, String) {
-        let style = TextStyle {
-            descriptors: Descriptors::Endpoints,
-            ..TextStyle::default()
-        };
-        let mut line = Vec::new();
-        text::call(&mut line, call, style);
-        text::result(&mut line, call, style);
+    fn syscall(&self, syscall: &Syscall<'_>) -> (String, String) {
+        let (call, line) = (
+            &syscall.call,
+            syscall_detail(syscall, Descriptors::Endpoints),
+        );
         let name = match call.abi == self.abi {
             true => call.name.into(),
             false => format!("{}:{}", call.abi.name(), call.name),

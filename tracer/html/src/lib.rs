@@ -8,6 +8,7 @@
 mod describe;
 mod document;
 mod header;
+mod losses;
 mod objects;
 mod packing;
 mod report;

@@ -9,6 +9,7 @@ use crate::{
     describe::Describer,
     document,
     header::{self, ReportSettings},
+    losses::LossTimes,
     objects::Objects,
     packing,
     rows::{Row, Rows},
@@ -31,8 +32,6 @@ use rtrace_reports::DiagnosisText;
 /// No sum can shrink these, so a trace with more is refused.
 const MOST_THREADS: usize = 200_000;
 const MOST_STACKS: usize = 1_000_000;
-/// The page marks the times of this many losses.
-const MOST_LOSS_MARKS: usize = 10_000;
 
 pub struct HtmlReport<'a> {
     run: Run,
@@ -47,7 +46,7 @@ pub struct HtmlReport<'a> {
     stacks: Stacks,
     rows: Rows,
     summing: Summing,
-    loss_times: Vec<u64>,
+    loss_times: LossTimes,
     out: &'a mut dyn Write,
 }
 
@@ -89,7 +88,7 @@ impl<'a> HtmlReport<'a> {
             stacks: Stacks::default(),
             rows: Rows::default(),
             summing: Summing::new(Limits::OF_BROWSER),
-            loss_times: Vec::new(),
+            loss_times: LossTimes::default(),
             out,
         }
     }
@@ -157,9 +156,8 @@ impl EventSink for HtmlReport<'_> {
         {
             why.event(event)?;
         }
-        if matches!(event.kind, Kind::Lost(_)) && self.loss_times.len() < MOST_LOSS_MARKS {
-            self.loss_times.push(since(&self.run, event.ended));
-        }
+        self.loss_times
+            .observe(event, since(&self.run, event.ended));
         match self.threads.observe(event) {
             Some(thread) => self.add(thread, event),
             None => Ok(()),
@@ -189,7 +187,8 @@ impl EventSink for HtmlReport<'_> {
             .into();
         header["slot"] = json!(self.summing.slot);
         header["most_events"] = Limits::OF_BROWSER.rows.into();
-        header["loss_times"] = json!(self.loss_times);
+        header["loss_times"] = json!(self.loss_times.marks);
+        header["lost_waits"] = json!(self.loss_times.of_waits);
         header["objects"] = self.objects.names.iter().collect();
         let (rows, stacks) = (mem::take(&mut self.rows), self.stacks.tree());
         document::write(self.out, |data| packing::write(data, header, rows, stacks))

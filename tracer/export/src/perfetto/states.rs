@@ -8,11 +8,10 @@ use std::{collections::VecDeque, io::Write};
 use anyhow::Result;
 
 use super::{messages::TrackDescriptor, packets::Packets, tasks::thread_track};
+use crate::lost_waits::{LOSS_DELAY, may_hide_waits};
 use rtrace_format::mark::Mark;
 use rtrace_model::{Event, EventType, Kind, Nanos, Stack};
 
-/// A loss is reported within this long of the first event that follows it.
-const LOSS_DELAY: Nanos = Nanos(250_000_000);
 const MOST_QUEUED: usize = 1 << 18;
 const RUNNING: &str = "running";
 
@@ -88,9 +87,7 @@ impl States {
         out: &mut Packets<impl Write>,
     ) -> Result<()> {
         self.now = self.now.max(event.ended);
-        if let Kind::Lost(lost) = event.kind
-            && [EventType::Wait, EventType::Task].contains(&lost.kind)
-        {
+        if may_hide_waits(event) {
             self.last_loss = Some(self.now);
         }
         if let Some(thread) = thread.filter(|_| self.has_every_wait) {

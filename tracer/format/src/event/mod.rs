@@ -15,13 +15,13 @@ mod uring;
 mod vm_exit;
 mod wait;
 
-pub use self::signal::write_signal_name;
 use self::{
     contract::{EventFormat, EventSchema},
     lifecycle::{Exec, Fork},
     syscall::BlockedCall,
 };
 pub(super) use self::{lifecycle::write_exit, syscall::write_tampering};
+pub use self::{signal::write_signal_name, syscall::syscall_detail};
 use super::{loss, mark::Mark};
 use rtrace_model::{Event, EventType, Kind, Lost};
 

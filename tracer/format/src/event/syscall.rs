@@ -45,16 +45,22 @@ impl EventFormat for Syscall<'_> {
     }
 
     fn marks(&self, event: &Event<'_>) -> Vec<Mark> {
-        let style = TextStyle {
-            descriptors: Descriptors::Paths,
-            ..Default::default()
-        };
-        let mut detail = Vec::new();
-        text::call(&mut detail, &self.call, style);
-        text::result(&mut detail, &self.call, style);
-        write_tampering(&mut detail, self.tampering);
+        let detail = syscall_detail(self, Descriptors::Paths);
         vec![Mark::new(event, self.call.name, &detail)]
     }
+}
+
+/// A syscall and its result on one line, for a viewer that shows its time and thread by itself.
+pub fn syscall_detail(syscall: &Syscall<'_>, descriptors: Descriptors) -> Vec<u8> {
+    let style = TextStyle {
+        descriptors,
+        ..Default::default()
+    };
+    let mut detail = Vec::new();
+    text::call(&mut detail, &syscall.call, style);
+    text::result(&mut detail, &syscall.call, style);
+    write_tampering(&mut detail, syscall.tampering);
+    detail
 }
 
 impl EventFormat for BlockedCall<'_> {

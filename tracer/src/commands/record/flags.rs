@@ -46,8 +46,8 @@ pub struct RecordOptions {
     /// Also write a flame graph to this file
     #[arg(long, value_name = "SVG")]
     pub flamegraph: Option<PathBuf>,
-    /// Also write a report for a browser to this file. It shows what is recorded, so add
-    /// --requests -g for all of its views
+    /// Also write a report for a browser to this file. It shows only what is recorded, so add
+    /// --requests -g for a timeline, and --faults or --heap for those views
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
     /// Print only warnings and errors
