@@ -9,13 +9,12 @@ use anyhow::{Result, bail};
 
 use super::{
     flags::input::InputFlags,
-    reading::{self, CheckedFile, Page},
+    reading::{self, CheckedFile, Page, Requests},
 };
 use rtrace_analysis::{
     evidence::{Need, Requirements},
     profiler::ProfileKind,
-    requests::{RequestFinder, RequestSettings},
-    selection::{Selected, Selection},
+    selection::Selection,
 };
 use rtrace_export::{
     firefox::Firefox,
@@ -123,10 +122,9 @@ pub fn run(options: ExportFlags) -> Result<u8> {
         };
         let has_all_calls = file.captured().is_some_and(|it| it.has_all_calls);
         let mut checked = CheckedFile::new(file, Selection::default(), required)?;
-        let requests = RequestSettings {
-            has_accounts: true,
-            has_names: true,
-            ..RequestSettings::default()
+        let requests = match has_all_calls && format != ExportFormat::PerfScript {
+            true => Requests::Named,
+            false => Requests::None,
         };
         checked.detail.socket_limit = Detail::SOCKET_LIMIT;
         reading::write_to(output, |out| {
@@ -135,14 +133,8 @@ pub fn run(options: ExportFlags) -> Result<u8> {
                 ExportFormat::Perfetto => Box::new(Perfetto::new(&run, &selection, out)?),
                 _ => Box::new(PerfScript::new(ScriptFields::EXPORTED, true, out)),
             };
-            // Apply the selection after pairing requests, because pairing needs every syscall.
-            let viewer = Selected::new(selection, viewer);
-            match has_all_calls && format != ExportFormat::PerfScript {
-                true => checked
-                    .answer(RequestFinder::beside_all_events(&run, requests, viewer))
-                    .map(drop),
-                false => checked.answer(viewer).map(drop),
-            }
+            let viewer = reading::selected_for(viewer, &run, selection, requests);
+            checked.answer(viewer).map(drop)
         })?;
     }
     Ok(0)

@@ -227,12 +227,7 @@ fn as_perf(
 fn limit_to_recorded(view: &mut View, captured: CapturedDetail) {
     let (detail, kept) = (&mut view.detail, captured.string_limit);
     if detail.string_limit > kept && detail.string_limit != Detail::default().string_limit {
-        Notice::new(
-            "detail_not_recorded",
-            format!("only {kept} bytes of each buffer were recorded"),
-        )
-        .remedy(format!("record -s {}", detail.string_limit))
-        .raise();
+        reading::warn_of_short_buffers(kept, detail.string_limit);
     }
     if detail.verbose && !captured.verbose {
         Notice::new("detail_not_recorded", "whole structures were not recorded")

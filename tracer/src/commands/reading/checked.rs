@@ -79,6 +79,14 @@ fn warn_of_gaps(required: &Requirements, path: &Path, evidence: &Evidence, is_re
     lack.is_some() || losses.count() > 0
 }
 
+/// Says that the user has asked for more bytes of each buffer than the file has kept.
+pub fn warn_of_short_buffers(kept: usize, wanted: usize) {
+    let message = format!("only {kept} bytes of each buffer were recorded");
+    Notice::new("detail_not_recorded", message)
+        .remedy(format!("record -s {wanted}"))
+        .raise();
+}
+
 /// A file whose header does not rule out the report. Its events are checked as they are replayed.
 pub struct CheckedFile {
     file: Replay,

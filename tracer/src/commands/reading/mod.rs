@@ -3,6 +3,7 @@
 
 mod checked;
 mod page;
+mod viewer;
 
 use std::{
     fs,
@@ -14,7 +15,11 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-pub use self::{checked::CheckedFile, page::Page};
+pub use self::{
+    checked::{CheckedFile, warn_of_short_buffers},
+    page::Page,
+    viewer::{Requests, selected_for},
+};
 use super::flags::input::{DEFAULT_FILE, InputFlags};
 use rtrace_analysis::{
     call_graph::{GroupKey, Grouping},

@@ -2,13 +2,14 @@
 
 use std::io::Write;
 
-use rtrace_analysis::{
-    requests::{RequestFinder, RequestSettings},
-    selection::{Selected, Selection},
+use super::{
+    checked::warn_of_short_buffers,
+    viewer::{Requests, selected_for},
 };
+use rtrace_analysis::selection::Selection;
 use rtrace_files::replay::Replay;
 use rtrace_html::{HtmlReport, ReportSettings};
-use rtrace_model::{CallCoverage, Descriptors, Detail, EventSink, Notice, Run};
+use rtrace_model::{CallCoverage, Descriptors, Detail, EventSink, Run};
 
 pub struct Page {
     /// How much of each syscall to decode.
@@ -25,11 +26,7 @@ impl Page {
         let bytes = limit.unwrap_or(0);
         let captured = file.captured().unwrap_or_default();
         if bytes > captured.string_limit && file.captured().is_some() {
-            let kept = captured.string_limit;
-            let message = format!("only {kept} bytes of each buffer were recorded");
-            Notice::new("detail_not_recorded", message)
-                .remedy(format!("record -s {bytes}"))
-                .raise();
+            warn_of_short_buffers(captured.string_limit, bytes);
         }
         Self {
             detail: Detail {
@@ -58,20 +55,12 @@ impl Page {
 
     /// The sink that writes the page when it is finished.
     pub fn sink<'a>(self, out: &'a mut dyn Write) -> Box<dyn EventSink + 'a> {
-        let has_all_calls = self.settings.sources.calls == CallCoverage::All;
-        let requests = RequestSettings {
-            has_accounts: true,
-            has_names: self.settings.has_names,
-            ..RequestSettings::default()
+        let requests = match (self.settings.sources.calls, self.settings.has_names) {
+            (CallCoverage::All, true) => Requests::Named,
+            (CallCoverage::All, false) => Requests::Unnamed,
+            _ => Requests::None,
         };
-        let report: Box<dyn EventSink> = Box::new(HtmlReport::new(&self.run, self.settings, out));
-        // Pairing requests needs every syscall, so the selection comes after it.
-        let report = Selected::new(self.selection, report);
-        match has_all_calls {
-            true => Box::new(RequestFinder::beside_all_events(
-                &self.run, requests, report,
-            )),
-            false => Box::new(report),
-        }
+        let report = Box::new(HtmlReport::new(&self.run, self.settings, out));
+        selected_for(report, &self.run, self.selection, requests)
     }
 }

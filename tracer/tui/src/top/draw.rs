@@ -10,6 +10,7 @@ use ratatui::{
 
 use super::{CELL, TopView, cell, headline};
 use rtrace_analysis::activity::{ActivityMeasure, ActivityRow};
+use rtrace_format::names::shorten;
 use rtrace_model::failure::printable;
 
 const IDLE: &str = " Nothing in this interval";
@@ -96,7 +97,7 @@ impl TopView {
             let room = usize::from(area.width).saturating_sub(numbers.len() + 1);
             let line = Line::from(format!(
                 "{numbers} {:<room$}",
-                shorten(&super::rows::label(row), room)
+                shorten(&printable(&super::rows::label(row)), room)
             ));
             text.push_line(if index == cursor {
                 line.reversed()
@@ -163,16 +164,4 @@ impl TopView {
         }
         line
     }
-}
-
-/// Shortens a name to `room` characters by cutting out its middle, because both ends of a path or
-/// symbol help to identify it.
-fn shorten(name: &str, room: usize) -> String {
-    let characters: Vec<_> = printable(name).chars().collect();
-    if characters.len() <= room {
-        return String::from_iter(characters);
-    }
-    let (start, end) = (&characters[..room / 2], room.saturating_sub(room / 2 + 1));
-    let end = &characters[characters.len() - end..];
-    start.iter().chain(&['…']).chain(end).collect()
 }
