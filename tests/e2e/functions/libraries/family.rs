@@ -198,6 +198,27 @@ mod host {
         assert_exact(&live.finish(), 0);
     }
 
+    fn in_tracefs(line: &str) -> String {
+        let line = format!("unshare -m sh -c 'mount -t tracefs none /mnt && cd /mnt && {line}'");
+        shell(&line).succeeded().stdout
+    }
+
+    fn groups() -> BTreeSet<String> {
+        let listed = in_tracefs("cat uprobe_events");
+        let group = |line: &str| Some(line.split_once('/')?.0.to_owned());
+        listed.lines().filter_map(group).collect()
+    }
+
+    #[test]
+    fn the_definitions_of_a_run_that_died_long_ago_are_deleted() {
+        let (offspring, group) = (program("offspring"), "p:rtrace_0_1");
+        in_tracefs(&format!(
+            "echo {group}/probe_1 {offspring}:0 >>uprobe_events"
+        ));
+        assert_exact(&Live::start(WORK, &[&offspring, "once"]).finish(), 1);
+        assert!(!groups().contains(group));
+    }
+
     #[test]
     fn a_sigkill_leaves_no_definition_and_an_untraced_process_has_no_breakpoint() {
         let offspring = program("offspring");
@@ -215,15 +236,6 @@ mod host {
                 .find(|line| line.starts_with("Anonymous:"))
                 .unwrap()
                 .ends_with(" 0 kB")
-        };
-        let groups = || {
-            let line = "unshare -m sh -c 'mount -t tracefs none /mnt && cat /mnt/uprobe_events'";
-            let listed = shell(line).succeeded().stdout;
-            BTreeSet::from_iter(
-                listed
-                    .lines()
-                    .filter_map(|it| Some(it.split_once('/')?.0.to_owned())),
-            )
         };
         let earlier = groups();
         let live = Live::attach(&format!("{WORK} -p {}", target.pid()));

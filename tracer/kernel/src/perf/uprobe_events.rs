@@ -13,7 +13,7 @@ use std::{
     io::Write,
     os::fd::AsRawFd,
     path::PathBuf,
-    thread,
+    process, thread,
     time::Duration,
 };
 
@@ -65,14 +65,13 @@ impl WritableTracefs {
     /// refuses to delete a definition that is in use.
     fn delete_stale_groups(&self) {
         let listed = fs::read_to_string(self.root.join("uprobe_events")).unwrap_or_default();
-        let made_at = |line: &str| {
+        let groups = listed.lines().filter_map(|line| {
             let group = line.strip_prefix("p:")?.split_once('/')?.0;
-            group.strip_prefix(OWN_GROUP)?.parse().ok()
-        };
-        for made in BTreeSet::<u64>::from_iter(listed.lines().filter_map(made_at)) {
-            if clock::now() - Nanos(made) > STALE {
-                _ = self.send(&format!("-:{OWN_GROUP}{made}/\n"));
-            }
+            let made = group.strip_prefix(OWN_GROUP)?.split('_').next()?;
+            (clock::now() - Nanos(made.parse().ok()?) > STALE).then_some(group)
+        });
+        for group in BTreeSet::from_iter(groups) {
+            _ = self.send(&format!("-:{group}/\n"));
         }
     }
 }
@@ -107,7 +106,8 @@ impl UprobeEvents {
     pub fn open() -> Option<Self> {
         let tracefs = WritableTracefs::find()?;
         tracefs.delete_stale_groups();
-        let group = format!("{OWN_GROUP}{}", clock::now().0);
+        // Two rtraces that start together can read the same time, and two containers share pids.
+        let group = format!("{OWN_GROUP}{}_{}", clock::now().0, process::id());
         let cleaner = Cleaner::start(&tracefs.file, &format!("-:{group}/\n")).ok()?;
         Some(Self {
             tracefs,
