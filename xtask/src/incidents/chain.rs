@@ -104,8 +104,14 @@ fn step_ahead(truth: &Truth, waiter: &Step, party: &Party, time: Duration) -> Re
 }
 
 /// Whether a thread can have been late to read in this way with no other request ahead: it did
-/// something brief outside all actions, or had no CPU.
+/// something brief outside all actions, had no CPU, or was stopped by the planted collections.
 fn can_delay_any(truth: &Truth, thread: &Party, time: Duration) -> bool {
+    let collector = truth.acting_step(Flow::Planted);
+    if [truth.incident.reason(), thread.activity.reason] == [Some(Reason::Gc); 2]
+        && collector.is_some_and(|it| it.pids.contains(&thread.pid))
+    {
+        return true;
+    }
     let function = own_function(truth, &thread.activity.frames).unwrap_or_default();
     let routes = truth.incident.routes();
     let is_in_action = routes.iter().any(|it| it.1.1.functions.contains(&function));

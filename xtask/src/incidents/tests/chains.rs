@@ -1,6 +1,7 @@
 //! Tests of the scorer on nginx's line: chains, queues, locks and groups of calls.
 
-use super::{assert_false, assert_is, incident, text, truth_of};
+use super::{PLANTED, assert_false, assert_is, incident, text, truth_of};
+use crate::incidents::plan::Flow;
 use crate::incidents::read_json;
 use crate::incidents::score::{self, Score, Verdict};
 use crate::incidents::truth::Truth;
@@ -96,6 +97,25 @@ fn a_queue_is_no_longer_than_the_clocks_allow() {
     );
     // The queue that delayed the request was gunicorn's, and not nginx's.
     assert_ne!(score("accept-queue", 95).verdict, Verdict::Named);
+}
+
+#[test]
+fn a_collection_makes_any_reader_late_but_only_where_it_was_planted() {
+    let behind = |name| {
+        let mut truth = truth_of(incident(name).direct());
+        let healthy = truth.calls.iter_mut().find(|it| it.flow == Flow::Healthy);
+        let healthy = healthy.unwrap();
+        [healthy.latency, healthy.longest] = [Duration::from_millis(520); 2];
+        let output = format!(
+            "{PLANTED}\n\
+             1.000000 app/11 http GET /healthy from 127.0.0.1:{} = 200 <0.510000> 99% queued before \
+             the read: waits behind app/11, which is paused for a garbage collection or safepoint",
+            healthy.port
+        );
+        text(&truth, &output)
+    };
+    assert_is(behind("java-gc"), Verdict::NotNamed);
+    assert_false(behind("java-executor"), "not behind a request");
 }
 
 #[test]
