@@ -164,11 +164,6 @@ mod guest {
         let live = Live::attach(&format!(
             "--no-syscalls --no-follow --func libc:fopen --func libc:realloc -p {pid}"
         ));
-        let in_tracefs = |line: &str| {
-            let folder = "/sys/kernel/tracing";
-            let script = format!("mount -t tracefs none {folder}; cd {folder} && {line}");
-            shell(&format!("unshare -m sh -c '{script}'"))
-        };
         let listed = in_tracefs("cat uprobe_events").succeeded().stdout;
         let names = listed.lines().filter_map(|it| it[2..].split(' ').next());
         let names = Vec::from_iter(names);

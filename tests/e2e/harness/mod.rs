@@ -75,6 +75,13 @@ pub fn shell(script: &str) -> Finished {
     Process::start(command(&["sh", "-c", script]).env("RTRACE", binary())).finish()
 }
 
+/// Runs a line of shell in tracefs's folder, in a mount namespace of its own.
+pub fn in_tracefs(line: &str) -> Finished {
+    let folder = "/sys/kernel/tracing";
+    let script = format!("mount -t tracefs none {folder}; cd {folder} && {line}");
+    shell(&format!("unshare -m sh -c '{script}'"))
+}
+
 /// The path of the binary compiled from tests/programs/`name`.c.
 pub fn program(name: &str) -> String {
     static COMPILING: Mutex<()> = Mutex::new(());

@@ -198,13 +198,8 @@ mod host {
         assert_exact(&live.finish(), 0);
     }
 
-    fn in_tracefs(line: &str) -> String {
-        let line = format!("unshare -m sh -c 'mount -t tracefs none /mnt && cd /mnt && {line}'");
-        shell(&line).succeeded().stdout
-    }
-
     fn groups() -> BTreeSet<String> {
-        let listed = in_tracefs("cat uprobe_events");
+        let listed = in_tracefs("cat uprobe_events").succeeded().stdout;
         let group = |line: &str| Some(line.split_once('/')?.0.to_owned());
         listed.lines().filter_map(group).collect()
     }
@@ -212,9 +207,8 @@ mod host {
     #[test]
     fn the_definitions_of_a_run_that_died_long_ago_are_deleted() {
         let (offspring, group) = (program("offspring"), "p:rtrace_0_1");
-        in_tracefs(&format!(
-            "echo {group}/probe_1 {offspring}:0 >>uprobe_events"
-        ));
+        let definition = format!("echo {group}/probe_1 {offspring}:0 >>uprobe_events");
+        in_tracefs(&definition).succeeded();
         assert_exact(&Live::start(WORK, &[&offspring, "once"]).finish(), 1);
         assert!(!groups().contains(group));
     }
