@@ -1,5 +1,5 @@
-//! When a thread that is in no recorded wait may have been in a lost one. Viewers leave such time
-//! blank, since they would otherwise show it as running.
+//! Tells the viewers when waits may have been lost. Around such a time, a thread that is in no
+//! recorded wait may not have been running, so they leave its state blank.
 
 use rtrace_model::{Event, EventType, Kind, Nanos};
 

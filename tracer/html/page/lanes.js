@@ -41,7 +41,7 @@ export class Lane {
   /** The periods in which the thread may have been in a lost wait. */
   doubts = new Coverage();
   height = 0;
-  /** The time on a CPU outside the doubts, or undefined if the recording does not show it. */
+  /** The time on a CPU outside `doubts`, or undefined if the recording does not show it. */
   cpu = /** @type {number | undefined} */ (undefined);
 
   /**
@@ -127,7 +127,7 @@ export class Lane {
 }
 
 /**
- * Whether a thread that is not in a wait is known to be running, apart from its lane's doubts.
+ * Whether a thread that is not in a wait is known to be running, unless a wait was lost there.
  * @param {Trace} trace
  */
 export const showsRunning = ({ header }) => !header.lacks.waits && !header.cut_by;

@@ -93,10 +93,8 @@ impl Describer {
     }
 
     fn syscall(&self, syscall: &Syscall<'_>) -> (String, String) {
-        let (call, line) = (
-            &syscall.call,
-            syscall_detail(syscall, Descriptors::Endpoints),
-        );
+        let call = &syscall.call;
+        let line = syscall_detail(syscall, Descriptors::Endpoints);
         let name = match call.abi == self.abi {
             true => call.name.into(),
             false => format!("{}:{}", call.abi.name(), call.name),

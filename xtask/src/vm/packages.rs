@@ -88,7 +88,8 @@ pub fn user_space(arch: Arch, packages: &[&str]) -> Result<PathBuf> {
 /// The command line that starts QEMU for this architecture.
 ///
 /// Debian 12's QEMU 7.2 corrupts the flags at `cmpxchg16b`, which now and then panics an x86-64
-/// kernel. So that one comes from the backports, and uses the older package's libraries and BIOS.
+/// kernel. So QEMU for x86-64 comes from the backports. The package of 7.2 is still installed, for
+/// its libraries and its BIOS.
 pub fn qemu(arch: Arch) -> Result<Vec<OsString>> {
     if arch == Arch::Arm64 {
         install::debian(&["qemu-system-arm"])?;

@@ -13,6 +13,7 @@ pub fn of_call(
     is_sibling: impl Fn(Tid) -> bool,
 ) -> WaitObject {
     let call = &syscall.call;
+    let number = |key| call.number_of(key);
     // A condition variable's futex word can be 2 as well. glibc waits on those with
     // FUTEX_WAIT_BITSET and a timeout or the real-time clock.
     let is_like_condition = || {
@@ -25,25 +26,19 @@ pub fn of_call(
     };
     let is_shared = syscall.registers[1] as i32 & libc::FUTEX_PRIVATE_FLAG == 0;
     match call.name {
-        "futex" | "futex_time64" | "futex_wait" => {
-            match (call.number_of("uaddr"), call.number_of("val")) {
-                // The operations on priority-inheritance locks take no value.
-                (Some(address), None) => WaitObject::Lock(address),
-                (Some(address), Some(CONTENDED)) if !is_like_condition() => {
-                    WaitObject::Lock(address)
-                }
-                (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
-                    WaitObject::Lock(address)
-                }
-                // Joining a thread waits on a shared futex whose word holds the thread's tid.
-                (_, Some(tid))
-                    if is_shared && task.inner.is_none() && is_sibling(Tid(tid as u32)) =>
-                {
-                    WaitObject::Child(Some(Tid(tid as u32)))
-                }
-                (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
+        "futex" | "futex_time64" | "futex_wait" => match (number("uaddr"), number("val")) {
+            // The operations on priority-inheritance locks take no value.
+            (Some(address), None) => WaitObject::Lock(address),
+            (Some(address), Some(CONTENDED)) if !is_like_condition() => WaitObject::Lock(address),
+            (Some(address), Some(value)) if is_held_with_waiters(value as u32) => {
+                WaitObject::Lock(address)
             }
-        }
+            // Joining a thread waits on a shared futex whose word holds the thread's tid.
+            (_, Some(tid)) if is_shared && task.inner.is_none() && is_sibling(Tid(tid as u32)) => {
+                WaitObject::Child(Some(Tid(tid as u32)))
+            }
+            (address, _) => address.map_or(WaitObject::None, WaitObject::Futex),
+        },
         "wait4" | "waitpid" | "vfork" | "clone" | "clone3" => {
             // The result is a pid in the task's own namespace, so it is usable only if that is
             // ours.

@@ -62,13 +62,11 @@ pub fn socket_uses<'a>(call: &Call<'a>) -> [Option<SocketUse<'a>>; 2] {
         FdOperation::Connect if has_worked || call.result == Some((-libc::EINPROGRESS).into()) => {
             Some(SocketAction::Opened(Some(RequestRole::Client)))
         }
-        FdOperation::Shutdown
-            if has_worked
-                && call
-                    .number_of("how")
-                    .is_some_and(|it| it != libc::SHUT_RD as u64) =>
-        {
-            Some(SocketAction::ShutDown)
+        FdOperation::Shutdown if has_worked => {
+            let how = call
+                .number_of("how")
+                .filter(|it| *it != libc::SHUT_RD as u64);
+            how.map(|_| SocketAction::ShutDown)
         }
         FdOperation::Close => Some(SocketAction::Closed),
         _ => None,

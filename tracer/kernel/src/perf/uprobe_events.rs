@@ -106,7 +106,8 @@ impl UprobeEvents {
     pub fn open() -> Option<Self> {
         let tracefs = WritableTracefs::find()?;
         tracefs.delete_stale_groups();
-        // Two rtraces that start together can read the same time, and two containers share pids.
+        // The group's name needs both parts to be unique: two rtraces that start together can read
+        // the same time, and two in different containers can have the same pid.
         let group = format!("{OWN_GROUP}{}_{}", clock::now().0, process::id());
         let cleaner = Cleaner::start(&tracefs.file, &format!("-:{group}/\n")).ok()?;
         Some(Self {
